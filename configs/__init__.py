@@ -1,0 +1,1 @@
+"""Hydra configs. The groups mirror the code."""

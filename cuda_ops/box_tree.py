@@ -1,0 +1,73 @@
+"""A bounding-box hierarchy over items in Hilbert order, and the steps of walking it without a stack.
+
+The tree is an implicit heap. Node 1 is the root, node n has the children 2n and 2n + 1, and leaf l is node
+`num_leaves + l`, which bounds the items from `l * leaf_size` on. A walk keeps a `trail`, whose bit b says that
+the sibling of the ancestor b levels up is still to be visited.
+"""
+
+import quadrants as qd
+import torch
+from torch import Tensor
+
+from cuda_ops.runtime import Array, Floats3, Value, Vectors, kernel
+
+
+@kernel
+def _bound_leaves(
+    lower: Vectors, upper: Vectors, leaf_size: qd.i32, num_leaves: qd.i32, boxes: Floats3
+) -> None:
+    for leaf in range(num_leaves):
+        low, high = qd.math.vec3(1e18), qd.math.vec3(-1e18)  # An empty leaf is far from everything.
+        for i in range(leaf * leaf_size, qd.min((leaf + 1) * leaf_size, lower.shape[0])):
+            low, high = qd.min(low, lower[i]), qd.max(high, upper[i])
+        for axis in qd.static(range(3)):
+            boxes[num_leaves + leaf, 0, axis] = low[axis]
+            boxes[num_leaves + leaf, 1, axis] = high[axis]
+
+
+@kernel
+def _bound_level(first: qd.i32, boxes: Floats3) -> None:
+    for node in range(first, 2 * first):
+        for axis in qd.static(range(3)):
+            boxes[node, 0, axis] = qd.min(boxes[2 * node, 0, axis], boxes[2 * node + 1, 0, axis])
+            boxes[node, 1, axis] = qd.max(boxes[2 * node, 1, axis], boxes[2 * node + 1, 1, axis])
+
+
+def build_boxes(lower: Tensor, upper: Tensor, leaf_size: int) -> Tensor:
+    """Bound items that are already in Hilbert order.
+
+    Args:
+        lower, upper: [N, 3] float32 corners of each item's box.
+        leaf_size: Items in a leaf.
+
+    Returns:
+        [2 * num_leaves, 2, 3] the lower and upper corner of each node; `num_leaves` is a power of two.
+    """
+    depth = ((len(lower) - 1) // leaf_size).bit_length()
+    boxes = torch.zeros(2 << depth, 2, 3, device=lower.device)
+    _bound_leaves(lower.contiguous(), upper.contiguous(), leaf_size, 1 << depth, boxes)
+    for level in reversed(range(depth)):
+        _bound_level(1 << level, boxes)
+    return boxes
+
+
+@qd.func
+def box_distance(boxes: Array, node: qd.i32, x: Value, y: Value, z: Value) -> Value:
+    """The squared distance to a node's box, from a point or from each lane of a packet of points."""
+    dx = qd.max(boxes[node, 0, 0] - x, x - boxes[node, 1, 0], 0.0)
+    dy = qd.max(boxes[node, 0, 1] - y, y - boxes[node, 1, 1], 0.0)
+    dz = qd.max(boxes[node, 0, 2] - z, z - boxes[node, 1, 2], 0.0)
+    return dx * dx + dy * dy + dz * dz
+
+
+@qd.func
+def descend(node: qd.i32, trail: qd.i32, left: qd.f32, right: qd.f32, bound: qd.f32) -> qd.math.ivec2:
+    """The (node, trail) of the nearer child, given both distances. The other one waits if it is within bound."""
+    return qd.math.ivec2(2 * node + qd.i32(right < left), 2 * trail + qd.i32(qd.max(left, right) < bound))
+
+
+@qd.func
+def backtrack(node: qd.i32, trail: qd.i32) -> qd.math.ivec2:
+    """The (node, trail) of the deepest node that still waits. Node 0 ends the walk."""
+    levels = qd.math.popcnt((trail - 1) & ~trail)
+    return qd.math.ivec2(qd.select(trail == 0, 0, (node >> levels) ^ 1), (trail >> levels) & ~1)

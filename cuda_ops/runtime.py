@@ -1,0 +1,118 @@
+"""Starting Quadrants, and the one place where tensors are handed to it."""
+
+import contextlib
+import functools
+import io
+import logging
+import os
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+import quadrants as qd
+import torch
+
+log = logging.getLogger(__name__)
+
+if TYPE_CHECKING:
+    Floats = Floats2 = Floats3 = Doubles2 = Ints = Ints2 = Longs = Vectors = Wides = Array = Static = (
+        Value
+    ) = Any
+else:
+    Floats = qd.types.NDArray[qd.f32, 1]
+    Floats2 = qd.types.NDArray[qd.f32, 2]
+    Floats3 = qd.types.NDArray[qd.f32, 3]
+    Doubles2 = qd.types.NDArray[qd.f64, 2]
+    Ints = qd.types.NDArray[qd.i32, 1]
+    Ints2 = qd.types.NDArray[qd.i32, 2]
+    Longs = qd.types.NDArray[qd.i64, 1]
+    Vectors = qd.types.NDArray[qd.math.vec3, 1]  # An [N, 3] float32 tensor.
+    Wides = qd.types.NDArray[qd.types.vector(16, qd.f32), 1]  # An [N, 16] float32 tensor.
+    Static = qd.template()  # Known at compile time: each new value compiles anew.
+    Array = qd.template()  # An array, as a `qd.func` receives it.
+    Value = qd.template()  # A scalar or a vector of any width, which a `qd.func` receives by reference.
+
+_lock = threading.Lock()  # Quadrants has one configuration for all threads.
+_host_backend = "cpu"
+_debug = False
+_running: tuple[str, bool] | None = None
+
+
+def configure(host_backend: Literal["cpu", "vulkan"] = "cpu", debug: bool = False) -> None:
+    """Choose how kernels run from now on. Meant for tests.
+
+    Args:
+        host_backend: What runs kernels on CPU tensors. Software Vulkan runs the GPU schedules without a GPU.
+        debug: Check array bounds.
+    """
+    global _host_backend, _debug
+    _host_backend, _debug = host_backend, debug
+
+
+def backend(device: torch.device) -> str:
+    """The back end that runs kernels on tensors of `device`: cpu, cuda or vulkan."""
+    if device.type == "cpu":
+        return _host_backend
+    if device.type != "cuda" or device.index not in (None, 0):
+        raise ValueError(
+            f"Kernels run on cpu or cuda:0, not on {device}. Choose a GPU with CUDA_VISIBLE_DEVICES."
+        )
+    return "cuda"
+
+
+def _start(name: str) -> None:
+    global _running
+    if _running == (name, _debug):
+        return
+    # Restarting is safe, as every array belongs to torch. It beats Quadrants' silent copies between devices.
+    os.environ.pop("QD_ARCH", None)
+    _running = None
+    with contextlib.redirect_stdout(io.StringIO()):
+        qd.init(
+            arch=getattr(qd, name),
+            enable_fallback=False,
+            debug=_debug,
+            cpu_max_num_threads=torch.get_num_threads(),
+            # Otherwise each thread gets one fixed share of at least 512 iterations, however uneven they are.
+            make_cpu_multithreading_loop=False,
+            default_cpu_block_dim=256,
+            unrolling_limit=0,
+        )
+    _running = (name, _debug)
+    log.debug("Kernels run on %s", name)
+
+
+def kernel(function: Callable[..., None], *, simd: bool = False) -> Callable[..., None]:
+    """Compile `function` as a cached Quadrants kernel that runs where its tensors are.
+
+    Tensors must be contiguous and on one device. They are detached here, since a cached kernel that meets
+    both attached and detached tensors crashes.
+    """
+    compiled = qd.kernel(fastcache=True)(function)
+
+    @functools.wraps(function)
+    def launch(*arguments: Any) -> None:
+        devices = {value.device for value in arguments if isinstance(value, torch.Tensor)}
+        if len(devices) != 1:
+            raise ValueError(f"All tensors must be on one device, got {sorted(map(str, devices))}")
+        device = devices.pop()
+        with _lock:
+            _start(backend(device))
+            qd.cfg.real_matrix_scalarize = not (simd and has_simd(device))
+            compiled(*(value.detach() if isinstance(value, torch.Tensor) else value for value in arguments))
+
+    return launch
+
+
+def simd_kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Like `kernel`, but on a CPU its vectors become SIMD instructions, which is up to nine times faster.
+
+    Quadrants then supports only arithmetic, comparisons, `select`, `min`, `max`, `sqrt` and casts on vectors, and
+    assumes that they are aligned. So pass no `Vectors`, and only `Wides` that begin a fresh tensor.
+    """
+    return kernel(function, simd=True)
+
+
+def has_simd(device: torch.device) -> bool:
+    """Whether a `simd_kernel` uses SIMD instructions on tensors of `device`."""
+    return backend(device) == "cpu" and not _debug

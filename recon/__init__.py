@@ -1,0 +1,1 @@
+"""Surfaces from point clouds and posed photos."""

@@ -1,0 +1,1 @@
+"""Readers: files and folders in, point clouds and photo scenes out."""

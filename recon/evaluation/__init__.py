@@ -1,0 +1,1 @@
+"""Scoring protocols. They depend on geometry alone."""

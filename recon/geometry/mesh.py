@@ -1,0 +1,49 @@
+"""A triangle mesh."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from recon.geometry.point_cloud import PointCloud
+from recon.geometry.writing import write_geometry
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """Triangles, counter-clockwise seen from outside.
+
+    Attributes:
+        vertices: [V, 3] float64.
+        faces: [F, 3] integer rows of `vertices`.
+        colors: [V, 3] uint8 RGB.
+    """
+
+    vertices: np.ndarray
+    faces: np.ndarray
+    colors: np.ndarray | None = None
+
+    def area_vectors(self) -> np.ndarray:
+        """[F, 3] outward face normals, each as long as its face's area."""
+        a, b, c = (self.vertices[corner] for corner in self.faces.T)
+        return np.cross(b - a, c - a) / 2
+
+    def sample(self, num_points: int, rng: np.random.Generator) -> PointCloud:
+        """Points uniform over the area, with their faces' unit normals and interpolated colours."""
+        area_vectors = self.area_vectors()
+        areas = np.linalg.norm(area_vectors, axis=1)
+        face = rng.choice(len(areas), num_points, p=areas / areas.sum())
+        root, along = np.sqrt(rng.random(num_points)), rng.random(num_points)
+        weights = (1 - root, root * (1 - along), root * along)
+
+        def interpolate(values: np.ndarray) -> np.ndarray:
+            return sum(
+                w[:, None] * values[corner[face]] for w, corner in zip(weights, self.faces.T, strict=True)
+            )
+
+        colors = None if self.colors is None else interpolate(self.colors).round().astype(np.uint8)
+        return PointCloud(interpolate(self.vertices), area_vectors[face] / areas[face, None], colors)
+
+    def save(self, path: str | Path) -> None:
+        """Write a .ply, .obj or .off file, whole or not at all, with the precision that its detail needs."""
+        write_geometry(Path(path), self.vertices, faces=self.faces, colors=self.colors)

@@ -1,0 +1,1 @@
+"""Loss terms: pure functions, whose weights live in the configs."""

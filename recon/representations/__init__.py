@@ -1,0 +1,1 @@
+"""Surface representations: torch modules that know nothing of Lightning or Hydra."""

@@ -1,0 +1,40 @@
+"""The base of every configurable object: typed, checked on creation, and quick to import."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from recon.errors import ReconError
+
+
+class SettingsError(ReconError):
+    """A refused setting. The message starts with its key, so that callers can prefix the config group."""
+
+
+class Settings(BaseModel):
+    """Frozen, validated settings.
+
+    Modules that define subclasses import torch only inside functions, so that a mistake in a config is
+    reported before the slow imports.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise SettingsError(_explain(error, type(self))) from None
+
+
+def _explain(error: ValidationError, owner: type[Settings]) -> str:
+    problem = error.errors()[0]
+    reason = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        raise ReconError(reason) from None
+    key = problem["loc"][0]
+    if problem["type"] == "extra_forbidden":
+        return f"{key} is not a setting. Choose from: {', '.join(owner.model_fields)}."
+    if problem["type"] == "missing":
+        return f"{key} is missing. Give it a value."
+    return f"{key}={problem['input']!r}: {reason.replace('Input should', 'it should').rstrip('.')}."

@@ -1,0 +1,1 @@
+"""Runs: their stages, folders, checkpoints, logs and Lightning modules."""

@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from cuda_ops import runtime
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+settings.register_profile(
+    "quick",
+    max_examples=20,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backends",
+        default="cpu,cuda" if torch.cuda.is_available() else "cpu",
+        help="Where the kernel tests run: any of cpu, debug (cpu with bounds checks), vulkan and cuda.",
+    )
+    parser.addoption("--require-shared", action="store_true", help="Fail, not skip, without ../shared.")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        backends = metafunc.config.getoption("backends").split(",")
+        metafunc.parametrize("device", backends, indirect=True, scope="module")
+
+
+@pytest.fixture
+def device(request):
+    """A torch device, whose kernels run on each of --backends in turn."""
+    runtime.configure("vulkan" if request.param == "vulkan" else "cpu", debug=request.param == "debug")
+    yield torch.device("cuda" if request.param == "cuda" else "cpu")
+    runtime.configure()
+
+
+@pytest.fixture(scope="session")
+def shared_data(request):
+    """The folder of outside data, which the repository may not hold."""
+    if not SHARED.is_dir():
+        (pytest.fail if request.config.getoption("require_shared") else pytest.skip)("needs ../shared")
+    return SHARED / "data"
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
