@@ -1,0 +1,94 @@
+"""From the columns and polygons of any format to a cloud or a mesh."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from recon.geometry import Mesh, PointCloud
+
+POSITION_NAMES = (("x", "y", "z"), *(("easting", "northing", up) for up in ("elevation", "height", "z")))
+NORMAL_NAMES = (("nx", "ny", "nz"), ("normalx", "normaly", "normalz"))
+COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"))
+
+
+class FormatError(ValueError):
+    """What is wrong inside a file, and the remedy. `read_geometry` puts the file's name in front."""
+
+
+@dataclass(frozen=True)
+class Polygons:
+    """[P] corner counts, and the [sum(counts)] vertex rows of all polygons, one after another."""
+
+    counts: np.ndarray
+    corners: np.ndarray
+
+    def triangulate(self) -> np.ndarray:
+        """[F, 3] fans about each first corner. Triangles keep their order, and that of their corners.
+
+        >>> Polygons(np.array([4, 3]), np.array([0, 1, 2, 3, 6, 5, 4])).triangulate().tolist()
+        [[0, 1, 2], [0, 2, 3], [6, 5, 4]]
+        """
+        counts, corners = self.counts.astype(np.int64), self.corners.astype(np.int64)
+        if (counts == 3).all():
+            return corners.reshape(-1, 3)
+        fan_sizes = (counts - 2).clip(min=0)
+        hubs = np.repeat(counts.cumsum() - counts, fan_sizes)
+        steps = np.arange(len(hubs)) - np.repeat(fan_sizes.cumsum() - fan_sizes, fan_sizes)
+        return corners[np.stack([hubs, hubs + steps + 1, hubs + steps + 2], axis=1)]
+
+
+def column_key(name: str) -> str:
+    """A column's name without its case, punctuation or unit.
+
+    >>> column_key("Normal_X"), column_key("//X"), column_key("z [m]")
+    ('normalx', 'x', 'z')
+    """
+    return "".join(filter(str.isalnum, name.replace("[", "(").split("(")[0].lower()))
+
+
+def from_named_columns(
+    columns: Mapping[str, np.ndarray], faces: np.ndarray | None = None
+) -> Mesh | PointCloud:
+    """Assemble [N] columns with the usual names, in any order. Others are ignored."""
+    by_key = {column_key(name): column for name, column in columns.items()}
+
+    def stack(spellings: tuple[tuple[str, str, str], ...]) -> np.ndarray | None:
+        names = next((names for names in spellings if by_key.keys() >= set(names)), None)
+        return None if names is None else np.stack([by_key[name] for name in names], axis=1)
+
+    points = stack(POSITION_NAMES)
+    if points is None:
+        raise FormatError(f"its columns ({', '.join(columns)}) lack x, y or z. Name the coordinates so.")
+    return assemble(points, stack(NORMAL_NAMES), stack(COLOR_NAMES), faces)
+
+
+def assemble(
+    points: np.ndarray,
+    normals: np.ndarray | None = None,
+    colors: np.ndarray | None = None,
+    faces: np.ndarray | None = None,
+) -> Mesh | PointCloud:
+    """A mesh if there are [F, 3] faces, and otherwise a cloud, from [N, 3] arrays of any number type."""
+    if not len(points):
+        raise FormatError("it holds no points. Export it again.")
+    colors = None if colors is None else _to_bytes(colors)
+    if faces is None or not len(faces):
+        return PointCloud(_to_floats(points), None if normals is None else _to_floats(normals), colors)
+    if faces.min() < 0 or faces.max() >= len(points):
+        raise FormatError(f"a face uses a vertex beyond the {len(points):,} that it holds. Export it again.")
+    return Mesh(points.astype(np.float64), faces.astype(np.int64, copy=False), colors)
+
+
+def _to_floats(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values, np.result_type(values, np.float32))
+
+
+def _to_bytes(colors: np.ndarray) -> np.ndarray:
+    """8-bit colours from ones that reach 1.0, 255 or 65535."""
+    if colors.dtype == np.uint8:
+        return np.ascontiguousarray(colors)
+    colors, is_float = np.nan_to_num(colors), colors.dtype.kind == "f"
+    brightest = colors.max()
+    scale = 255 if is_float and brightest < 2 else 1 if brightest <= 255 else 1 / 257
+    return (colors * np.float32(scale)).round().clip(0, 255).astype(np.uint8)

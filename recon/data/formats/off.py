@@ -1,0 +1,45 @@
+"""Geomview's OFF, with its normals (NOFF) and colours (COFF), which trimesh drops."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from recon.data.formats.assembly import FormatError, Polygons, assemble
+from recon.data.formats.text import read_text
+from recon.geometry import Mesh, PointCloud
+
+# ModelNet's files have no break between the keyword and the counts.
+_HEADER = re.compile(r"\s*(?:ST)?(C?N?C?)OFF\s*(\d+)\s+(\d+).*", re.IGNORECASE)
+
+
+def read_off(path: Path) -> Mesh | PointCloud:
+    text = re.sub("#.*", "", read_text(path))
+    header = _HEADER.match(text)
+    if not header:
+        raise FormatError("it does not start with 'OFF' and counts. Export it as OFF, or correct its suffix.")
+    has_normals, has_colors = (letter in header[1].upper() for letter in "NC")
+    num_vertices, num_faces = int(header[2]), int(header[3])
+    lines = list(filter(str.strip, text[header.end() :].splitlines()))
+    if len(lines) < num_vertices + num_faces or not num_vertices:
+        raise FormatError(
+            f"it is empty or cut short: {len(lines):,} lines for {num_vertices:,} vertices and {num_faces:,} "
+            "faces. Copy or export it again."
+        )
+    try:
+        rows = np.loadtxt(lines[:num_vertices], usecols=range(3 * (1 + has_normals + has_colors)), ndmin=2)
+        polygons = _polygons(lines[num_vertices : num_vertices + num_faces])
+    except ValueError as error:
+        raise FormatError(f"it is cut short or damaged ({error}). Copy or export it again.") from None
+    normals, colors = rows[:, 3:6] if has_normals else None, rows[:, -3:] if has_colors else None
+    return assemble(rows[:, :3], normals, colors, polygons.triangulate())
+
+
+def _polygons(lines: list[str]) -> Polygons:
+    counts, corners = [], []
+    for count, *rest in map(str.split, lines):
+        counts.append(int(count))
+        corners += rest[: counts[-1]]  # A colour may follow.
+    if len(corners) != sum(counts):
+        raise ValueError("a face lacks corners")
+    return Polygons(np.array(counts), np.array(corners, np.int64))

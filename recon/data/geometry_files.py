@@ -1,0 +1,43 @@
+"""Reading a point cloud or a mesh from a file, whose suffix tells the format."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from recon.data.formats.arrays import read_arrays
+from recon.data.formats.assembly import FormatError
+from recon.data.formats.obj import read_obj
+from recon.data.formats.off import read_off
+from recon.data.formats.ply import read_ply
+from recon.data.formats.table import read_table
+from recon.errors import ReconError
+from recon.geometry import Mesh, PointCloud
+
+READERS: dict[str, Callable[[Path], Mesh | PointCloud]] = {
+    ".ply": read_ply,
+    ".obj": read_obj,
+    ".off": read_off,
+    **dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".txt", ".asc"], read_table),
+    **dict.fromkeys([".npy", ".npz"], read_arrays),
+}
+
+
+def read_geometry(path: Path) -> Mesh | PointCloud:
+    """A mesh if the file has faces, and otherwise a cloud, in the file's frame and units.
+
+    Nothing is welded, dropped, reordered or repaired. Polygons become fans about their first corner.
+    """
+    if not path.is_file():
+        raise ReconError(f"Cannot read {path}: there is no such file. Check the path.")
+    reader = READERS.get(path.suffix.lower())
+    if reader is None:
+        raise ReconError(
+            f"Cannot read {path}: its format is not supported. Convert it to one of {', '.join(READERS)}."
+        )
+    if not path.stat().st_size:
+        raise ReconError(f"Cannot read {path}: it is empty. Copy or export it again.")
+    try:
+        return reader(path)
+    except FormatError as error:
+        raise ReconError(f"Cannot read {path}: {error}") from None
+    except OSError as error:
+        raise ReconError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error

@@ -1,0 +1,61 @@
+"""The Stanford repository's range scans, which a .conf file places in one frame."""
+
+from pathlib import Path
+
+import numpy as np
+
+from recon.data.formats.text import read_text
+from recon.data.geometry_files import read_geometry
+from recon.errors import ReconError
+from recon.geometry import Mesh, PointCloud
+from recon.progress import progress_bar
+
+_TOWARDS_SCANNER = np.array([0.0, 0.0, 1.0])  # In each scan's own frame.
+
+
+def read_range_scans(path: Path) -> PointCloud:
+    """All scans of a .conf file in its frame, with normals fitted within each scan and facing its scanner."""
+    placements = _read_placements(path)
+    scans = [read_geometry(scan_path) for scan_path, _ in placements]
+
+    from recon.data.normals import fit_normals  # Imports torch, so it waits until the files have proved good.
+
+    points, normals = [], []
+    with progress_bar("Fitting normals", "scans", len(scans)) as bar:
+        for scan, (_, pose) in zip(scans, placements, strict=True):
+            local = scan.vertices if isinstance(scan, Mesh) else scan.points
+            world_to_scan = _rotation(pose[3:])
+            points.append(local @ world_to_scan + pose[:3])
+            normals.append(fit_normals(local, _TOWARDS_SCANNER) @ world_to_scan.astype(np.float32))
+            bar.update()
+    colors = [scan.colors for scan in scans if scan.colors is not None]
+    all_colors = np.concatenate(colors) if len(colors) == len(scans) else None
+    return PointCloud(np.concatenate(points), np.concatenate(normals), all_colors)
+
+
+def _read_placements(path: Path) -> list[tuple[Path, np.ndarray]]:
+    """Each scan's file, and its [7] translation and xyzw quaternion."""
+    placements = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if line.split()[:1] != ["bmesh"]:
+            continue
+        try:
+            _, name, *values = line.split()
+            pose = np.array(values, np.float64).reshape(7)
+            if not np.isfinite(pose).all() or not pose[3:].any():
+                raise ValueError
+        except ValueError:
+            raise ReconError(
+                f"Cannot read {path}: line {number} is not 'bmesh FILE tx ty tz qx qy qz qw'. Correct it."
+            ) from None
+        placements.append((path.parent / (name if name.lower().endswith(".ply") else f"{name}.ply"), pose))
+    if not placements:
+        raise ReconError(f"Cannot read {path}: it has no 'bmesh' lines. Give a .conf file that places scans.")
+    return placements
+
+
+def _rotation(xyzw: np.ndarray) -> np.ndarray:
+    """The [3, 3] matrix of a Hamilton quaternion. SciPy's takes longer to import than the scans take to read."""
+    *axis, w = xyzw / np.linalg.norm(xyzw)
+    cross = np.cross(np.eye(3), axis)
+    return np.eye(3) + 2 * w * cross + 2 * cross @ cross
