@@ -1,0 +1,72 @@
+"""The eval.py command: score a run, or anyone's mesh or cloud."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from recon.cli.app import CONFIG_DIR, build, make_paths_absolute, run_app
+from recon.data.geometry_files import read_geometry
+from recon.errors import ReconError
+from recon.training.run_folder import RunFolder
+from recon.training.scoring import summarise
+
+
+def main() -> None:
+    run_app("eval", _evaluate)
+
+
+def _evaluate(cfg: DictConfig) -> float:
+    make_paths_absolute(cfg)
+    if not cfg.run and not cfg.mesh:
+        raise ReconError("There is nothing to score. Give run=RUN_DIR or mesh=FILE.")
+    hydra = HydraConfig.get()
+    typed_keys = {re.split("[=@]", override.lstrip("+~"))[0] for override in hydra.overrides.task}
+    run_config: dict[str, Any] = {}
+    if cfg.run:
+        run = RunFolder(Path(cfg.run))
+        run_config = run.read_record().get("config", {})
+        if not cfg.mesh and not run.mesh_path.exists():
+            raise ReconError(f"{cfg.run} has no mesh yet. Run its train.py command again to finish it.")
+        cfg.mesh = cfg.mesh or str(run.mesh_path)
+        _inherit_reference(cfg, run_config, typed_keys)
+    if hydra.runtime.choices["protocol"] == "auto":
+        _choose_protocol(cfg, run_config.get("protocol", {}), typed_keys)
+
+    protocol = build(cfg, "protocol")
+    mesh = read_geometry(Path(cfg.mesh))
+    output_dir = Path(hydra.runtime.output_dir)
+    metrics = protocol.prepare(required=True).score(mesh, output_dir, source=Path(cfg.mesh))
+    print(f"{summarise(metrics)}\nWritten to {output_dir / 'metrics.json'}")
+    return metrics[protocol.headline]
+
+
+def _inherit_reference(cfg: DictConfig, run_config: dict[str, Any], typed_keys: set[str]) -> None:
+    """Take from the run what the command line leaves open."""
+    stored = OmegaConf.create(run_config)
+    keys = {"seed", "data.root", "data.scene", "reference"}
+    if typed_keys & {"data", "data.root", "data.scene"}:
+        keys.remove("reference")  # The run's reference belongs to its own root and scene.
+    for key in keys - typed_keys:
+        if (value := OmegaConf.select(stored, key)) is not None:
+            OmegaConf.update(cfg, key, value)
+
+
+def _choose_protocol(cfg: DictConfig, stored: dict[str, Any], typed_keys: set[str]) -> None:
+    """Replace protocol=auto by the run's protocol, or by `points`, keeping the settings that were typed."""
+    # Only values come from run.json. Its `_target_` could name any code.
+    files = {path.stem: path for path in (CONFIG_DIR / "protocol").glob("*.yaml")}
+    name = stored.get("name", "points")
+    if name not in files:
+        raise ReconError(f"{cfg.run} names the unknown protocol '{name}'. Choose one with protocol=NAME.")
+    protocol = OmegaConf.load(files[name])
+    for key in map(str, protocol):
+        if key in stored and not key.startswith("_") and not OmegaConf.is_interpolation(protocol, key):
+            OmegaConf.update(protocol, key, stored[key])
+    for key in cfg.protocol:
+        if f"protocol.{key}" in typed_keys:
+            OmegaConf.update(protocol, key, cfg.protocol[key])
+    with open_dict(cfg):
+        cfg.protocol = protocol

@@ -1,0 +1,28 @@
+"""Running eval.py inside the test process, which saves importing torch each time."""
+
+import json
+import os
+import sys
+from unittest import mock
+
+import pytest
+
+from recon.cli.evaluate import main
+
+
+def evaluate(output_dir, *overrides):
+    """The metrics.json that eval.py writes."""
+    with (
+        mock.patch.object(sys, "argv", ["eval.py", f"hydra.run.dir={output_dir}", *overrides]),
+        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="0"),
+    ):
+        main()
+    return json.loads((output_dir / "metrics.json").read_text())
+
+
+def refusal(output_dir, *overrides):
+    """The message with which eval.py exits."""
+    with pytest.raises(SystemExit) as stop:
+        evaluate(output_dir, *overrides)
+    assert not (output_dir / "metrics.json").exists()
+    return stop.value.code
