@@ -9,3 +9,6 @@ noise: 0.0 # Standard deviation of Gaussian noise added to each coordinate, as a
 
 # Photos
 masks: true # false ignores masks that are present.
+bounds: null # [x0,y0,z0,x1,y1,z1] in the dataset's units. By default from masks, sparse points or cameras.
+hold_out_every: null # Keep every n-th photo for testing. By default, only a dataset's own test photos.
+skip_missing: false # Go on without the frames whose photo is missing.

@@ -1,0 +1,104 @@
+"""The box to reconstruct, from masks, sparse points or cameras. Never from a reference."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from recon.geometry import Bounds, Camera
+
+_MARGIN = 0.05  # Added on every side, as a share of the longest.
+_GRID_SIDE = 40
+_NUM_CARVINGS = 3
+
+Silhouette = tuple[Camera, np.ndarray]  # With [H, W] whether the object is in each pixel.
+
+
+class EmptyHullError(ValueError):
+    """No point lies within the masks of the views that see it."""
+
+
+def bounds_from_masks(silhouettes: Sequence[Silhouette]) -> Bounds | None:
+    """The box of the visual hull, or None if the masks do not enclose one."""
+    from scipy.ndimage import distance_transform_edt
+
+    cameras = [camera for camera, _ in silhouettes]
+    centroids = [camera.pixel_centers()[mask].mean(axis=0) for camera, mask in silhouettes]
+    focus = _meeting_point(cameras, centroids)
+    if focus is None:
+        return None
+    gaps = [distance_transform_edt(~mask) for _, mask in silhouettes]
+    reach = max(np.linalg.norm(camera.center - focus) for camera in cameras)
+    lower, upper = focus - reach, focus + reach
+    for _ in range(_NUM_CARVINGS):
+        cell = (upper - lower) / _GRID_SIDE
+        centers = lower + cell * (np.indices([_GRID_SIDE] * 3).reshape(3, -1).T + 0.5)
+        hull = _carve(centers, float(np.linalg.norm(cell)) / 2, cameras, gaps)
+        lower, upper = hull.min(axis=0) - cell / 2, hull.max(axis=0) + cell / 2
+    is_enclosed = (abs(np.stack([lower, upper]) - focus) < 0.99 * reach).all()
+    return _with_margin(lower, upper, "masks") if is_enclosed else None
+
+
+def _carve(centers: np.ndarray, radius: float, cameras: list[Camera], gaps: list[np.ndarray]) -> np.ndarray:
+    """The [N, 3] centres of balls that may touch the object, given each pixel's distance to its mask.
+
+    The object may leave the frame, so a view has no say outside it. A few masks may be wrong.
+    """
+    num_seeing, num_against = np.zeros((2, len(centers)), int)
+    for camera, gap in zip(cameras, gaps, strict=True):
+        pixels, z_depth = camera.project(centers)
+        pixel_radius = radius * camera.focal.max() / np.maximum(z_depth, radius) + 1
+        inside = pixels.clip(0.5, np.subtract(camera.size, 0.5))
+        overhang = np.hypot(*(pixels - inside).T)
+        column, row = inside.astype(int).T
+        is_seen = (z_depth > radius) & (overhang < pixel_radius)
+        num_seeing += is_seen
+        num_against += is_seen & (overhang == 0) & (gap[row, column] > pixel_radius)
+        is_alive = num_against <= len(cameras) // 16
+        centers, num_seeing, num_against = centers[is_alive], num_seeing[is_alive], num_against[is_alive]
+    hull = centers[num_seeing >= max(2, len(cameras) / 2)]
+    if not len(hull):
+        raise EmptyHullError
+    return hull
+
+
+def bounds_from_points(points: np.ndarray, cameras: Sequence[Camera]) -> Bounds | None:
+    """The box of [N, 3] sparse points without strays and distant background, or None if they are too few."""
+    points = points[np.isfinite(points).all(axis=1)]
+    if len(points) < 50:
+        return None
+    middle = np.median(points, axis=0)
+    distances = np.linalg.norm(points - middle, axis=1)
+    reach = max(4 * np.median(distances), *(np.linalg.norm(camera.center - middle) for camera in cameras))
+    lower, upper = np.quantile(points[distances <= reach], [0.005, 0.995], axis=0)
+    return _with_margin(lower, upper, "sparse points") if (upper > lower).any() else None
+
+
+def bounds_from_cameras(cameras: Sequence[Camera]) -> Bounds:
+    """The cube that cameras frame where their views meet. If they do not meet, one around the cameras."""
+    centers = np.stack([camera.center for camera in cameras])
+    focus = _meeting_point(cameras, [np.divide(camera.size, 2) for camera in cameras])
+    if focus is None:
+        middle, reach = centers.mean(axis=0), 2 * np.linalg.norm(np.ptp(centers, axis=0))
+        return Bounds(middle - reach, middle + reach, "the cameras' positions")
+    half_widths = [camera.project(focus)[1] * (camera.size / camera.focal).max() / 2 for camera in cameras]
+    reach = np.median(half_widths)
+    return _with_margin(focus - reach, focus + reach, "cameras")
+
+
+def _meeting_point(cameras: Sequence[Camera], pixels: Sequence[np.ndarray]) -> np.ndarray | None:
+    """The [3] point nearest to the rays through one [2] pixel of each camera, if most of them see it."""
+    rays = np.stack(
+        [camera.unproject(pixel) @ camera.rotation for camera, pixel in zip(cameras, pixels, strict=True)]
+    )
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    across = np.eye(3) - rays[:, :, None] * rays[:, None, :]
+    if np.linalg.eigvalsh(across.mean(axis=0))[0] < 1e-3:  # Parallel within two degrees.
+        return None
+    centers = np.stack([camera.center for camera in cameras])
+    focus = np.linalg.solve(across.sum(axis=0), np.einsum("vij,vj->i", across, centers))
+    return focus if np.mean([camera.sees(focus) for camera in cameras]) > 0.5 else None
+
+
+def _with_margin(lower: np.ndarray, upper: np.ndarray, source: str) -> Bounds:
+    margin = _MARGIN * (upper - lower).max()
+    return Bounds(lower - margin, upper + margin, source)

@@ -1,0 +1,80 @@
+"""Finding the intrinsics of photos whose poses are known, from features that they share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pycolmap
+from PIL import Image
+from scipy.optimize import least_squares
+
+from recon.geometry import Camera
+
+_MAX_FEATURE_SIDE = 2000
+_MIN_MATCHES = 100
+_MAX_MEDIAN_ERROR = 1e-3  # As a share of the photos' width.
+
+# Two cameras, of which only the poses count, and the [N, 2, 2] pixels of each match in the first and the second.
+MatchedPair = tuple[Camera, Camera, np.ndarray]
+
+
+def match_features(first: Image.Image, second: Image.Image) -> np.ndarray:
+    """[N, 2, 2] the pixels, in each image, of SIFT features that pass a ratio test of 0.7."""
+    (first_pixels, first_descriptors), (second_pixels, second_descriptors) = map(_features, (first, second))
+    if len(second_pixels) < 2:
+        return np.empty((0, 2, 2))
+    similarity = first_descriptors @ second_descriptors.T
+    rows, best = np.arange(len(similarity)), similarity.argmax(axis=1)
+    nearest = 1 - similarity[rows, best]  # Half the squared distance.
+    similarity[rows, best] = -1
+    is_distinct = nearest < 0.7**2 * (1 - similarity.max(axis=1))
+    return np.stack([first_pixels[is_distinct], second_pixels[best[is_distinct]]], axis=1)
+
+
+def _features(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+    """[N, 2] pixels and [N, 128] unit descriptors."""
+    small = image.convert("L")
+    small.thumbnail((_MAX_FEATURE_SIDE, _MAX_FEATURE_SIDE))
+    options = pycolmap.FeatureExtractionOptions()
+    options.sift.first_octave = 0 if max(small.size) > 500 else -1
+    pycolmap.logging.minloglevel = pycolmap.logging.Level.WARNING.value
+    extractor = pycolmap.FeatureExtractor.create(options, pycolmap.Device.cpu)
+    keypoints, descriptors = extractor.extract_from_uint8_array(np.array(small))
+    pixels = np.reshape([(keypoint.x, keypoint.y) for keypoint in keypoints], (-1, 2))
+    vectors = descriptors.data.astype(np.float32)
+    return pixels * image.size / small.size, vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def epipolar_errors(first: Camera, second: Camera, rays: np.ndarray) -> np.ndarray:
+    """[N] signed distances of matches from their epipolar lines, averaged over both images, in focal lengths.
+
+    Args:
+        first, second: Only their poses count.
+        rays: [N, 2, 3] each match at z-depth 1 in the frame of the first camera and of the second.
+    """
+    essential = second.rotation @ np.cross(np.eye(3), second.center - first.center) @ first.rotation.T
+    in_second, in_first = rays[:, 0] @ essential.T, rays[:, 1] @ essential
+    inverse_lengths = sum(1 / np.hypot(lines[:, 0], lines[:, 1]) for lines in (in_first, in_second))
+    return (rays[:, 1] * in_second).sum(axis=1) * inverse_lengths / 2
+
+
+def fit_intrinsics(pairs: Sequence[MatchedPair], size: tuple[int, int]) -> np.ndarray:
+    """The [5] f, cx, cy, k1 and k2 of the one RADIAL camera that puts matches on their epipolar lines."""
+    if sum(len(matches) for *_, matches in pairs) < _MIN_MATCHES:
+        raise ValueError("too few features match between its photos to find their focal length")
+
+    def errors(parameters: np.ndarray) -> np.ndarray:
+        model = pycolmap.Camera(model="RADIAL", width=size[0], height=size[1], params=parameters)
+        parts = []
+        for first, second, matches in pairs:
+            planar = model.cam_from_img(matches.reshape(-1, 2)).reshape(-1, 2, 2)
+            parts.append(epipolar_errors(first, second, np.insert(planar, 2, 1, axis=2)))
+        return np.nan_to_num(np.concatenate(parts), nan=1.0) * parameters[0]
+
+    width, height = size
+    guesses = [np.array([ratio * width, width / 2, height / 2, 0, 0]) for ratio in np.geomspace(0.3, 3, 25)]
+    parameters = min(guesses, key=lambda guess: np.median(abs(errors(guess))))
+    for tolerance in (5.0, 0.3):  # In pixels: wide to find the basin, then narrow to shed wrong matches.
+        parameters = least_squares(errors, parameters, loss="cauchy", f_scale=tolerance, x_scale="jac").x
+    if np.median(abs(errors(parameters))) > _MAX_MEDIAN_ERROR * width:
+        raise ValueError("its poses do not fit the photos under any one focal length")
+    return parameters

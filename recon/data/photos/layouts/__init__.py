@@ -1,0 +1,74 @@
+"""One reader for each layout of posed photos, and the table that tells them apart by their files."""
+
+from collections.abc import Callable
+from pathlib import Path, PurePath
+
+from recon.data.photos.capture import Capture
+from recon.data.photos.layouts.colmap import read_colmap
+from recon.data.photos.layouts.dtu import read_dtu
+from recon.data.photos.layouts.idr import read_idr
+from recon.data.photos.layouts.middlebury import read_middlebury
+from recon.data.photos.layouts.mvsnet import read_mvsnet
+from recon.data.photos.layouts.strecha import read_strecha
+from recon.data.photos.layouts.tanks_and_temples import read_tanks_and_temples
+from recon.data.photos.layouts.transforms import read_transforms
+from recon.errors import ReconError
+
+# Each layout's telling file, from the scene's folder. The first pattern that matches wins.
+_LAYOUTS: dict[str, Callable[[Path], Capture]] = {
+    "*_COLMAP_SfM.log": read_tanks_and_temples,
+    "sparse/0/cameras.bin": read_colmap,
+    "sparse/0/cameras.txt": read_colmap,
+    "sparse/cameras.bin": read_colmap,
+    "sparse/cameras.txt": read_colmap,
+    "transforms.json": read_transforms,
+    "transforms_train.json": read_transforms,
+    "cameras.npz": read_idr,
+    "cameras_sphere.npz": read_idr,
+    "cams/*_cam.txt": read_mvsnet,
+    "*_par.txt": read_middlebury,
+    "*.camera": read_strecha,
+    "*/*.camera": read_strecha,
+    "rect_001_*": read_dtu,
+    "rect_*_r5000.*": read_dtu,
+    "cameras.bin": read_colmap,
+    "cameras.txt": read_colmap,
+}
+# Files that a user may name to choose among several in one scene.
+_BY_NAME = {"*.json": read_transforms, "cameras*.npz": read_idr}
+
+KNOWN_LAYOUTS = (
+    "COLMAP (sparse/0), transforms.json, IDR (cameras.npz), BlendedMVS (cams/), DTU (rect_*), Tanks and Temples "
+    "(*_COLMAP_SfM.log), Middlebury (*_par.txt) or Strecha (*.camera)"
+)
+
+
+def find_camera_file(path: Path) -> Path | None:
+    """The file that tells the layout of a scene's folder, or `path` if it is such a file."""
+    if path.is_file():
+        return path if _reader(path) else None
+    scans = sorted(path.glob("Rectified/scan*"))
+    if len(scans) > 1:
+        raise ReconError(f"{path} holds {len(scans)} DTU scans. Choose one, such as data.path={scans[0]}.")
+    folder = scans[0] if scans else path
+    matches = (file for pattern in _LAYOUTS for file in sorted(folder.glob(pattern)))
+    return next((file for file in matches if not file.name.startswith(".")), None)
+
+
+def read_capture(camera_file: Path) -> Capture:
+    reader = _reader(camera_file)
+    assert reader is not None
+    try:
+        return reader(camera_file)
+    except ReconError:
+        raise
+    except (ValueError, LookupError, TypeError, ArithmeticError, OSError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).splitlines()[0].rstrip(".")
+        raise ReconError(
+            f"Cannot read the cameras of {camera_file}: {cause}. Copy or export them again."
+        ) from error
+
+
+def _reader(path: Path) -> Callable[[Path], Capture] | None:
+    patterns = _LAYOUTS | _BY_NAME
+    return next((reader for pattern, reader in patterns.items() if path.match(PurePath(pattern).name)), None)

@@ -1,0 +1,35 @@
+"""The layout of Strecha's EPFL benchmark: a .camera file for each photo."""
+
+from pathlib import Path
+
+import numpy as np
+
+from recon.data.formats.text import read_text
+from recon.data.photos.capture import Capture, Frame, opencv_frame
+from recon.data.photos.image_files import find_image
+from recon.errors import ReconError
+
+
+def read_strecha(any_camera_file: Path) -> Capture:
+    folder = any_camera_file.absolute().parent
+    # The photos are a download of their own, so they often lie in a folder nearby.
+    nearby = (folder, folder.parent, folder / "images", folder.parent / "images", folder.parent / "urd")
+    photo_folder = next(
+        (place for place in nearby if find_image(place / any_camera_file.stem).is_file()), folder
+    )
+    return Capture([_frame(path, photo_folder) for path in sorted(folder.glob("[!.]*.camera"))])
+
+
+def _frame(camera_file: Path, photo_folder: Path) -> Frame:
+    try:
+        *numbers, width, height = map(float, read_text(camera_file).split())
+        intrinsics, distortion, camera_to_world, center = np.split(np.reshape(numbers, (8, 3)), [3, 4, 7])
+        if distortion.any():
+            raise ValueError("the format defines no distortion model")
+        world_to_camera = camera_to_world.T @ np.hstack([np.eye(3), -center.T])
+        photo = find_image(photo_folder / camera_file.stem)
+        return opencv_frame(photo, intrinsics, world_to_camera, (int(width), int(height)))
+    except ValueError:
+        raise ReconError(
+            f"{camera_file} is not K, three zeros, a rotation, a centre and an image size. Copy it again."
+        ) from None

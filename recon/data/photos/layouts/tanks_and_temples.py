@@ -1,0 +1,101 @@
+"""Tanks and Temples. A scene is scored in the frame of its .log file, which holds poses but no intrinsics."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from recon.data.photos.capture import UNSTATED_SIZE, Capture, Frame, as_rotation
+from recon.data.photos.image_files import find_folder, list_images, open_image, photos_in_order, with_masks
+from recon.data.photos.layouts.colmap import read_colmap
+from recon.data.photos.lens import Lens
+from recon.geometry import Camera
+from recon.geometry.camera_files import read_trajectory
+
+log = logging.getLogger(__name__)
+
+_NUM_CALIBRATION_PAIRS = 12
+
+
+def read_tanks_and_temples(log_file: Path) -> Capture:
+    """The scene's COLMAP model if it has one, and otherwise the poses of the .log file."""
+    folder = log_file.absolute().parent
+    photo_folder = find_folder(folder, ("images", "image")) or folder
+    poses = read_trajectory(log_file)
+    models = [
+        file for name in ("sparse/0", "sparse") for file in sorted(folder.glob(f"{name}/cameras.[bt]*"))
+    ]
+    if models:
+        photos = list_images(photo_folder)
+        by_photo = dict(zip(photos, poses, strict=True)) if len(photos) == len(poses) else {}
+        return _in_reference_frame(read_colmap(models[0]), by_photo, log_file)
+
+    photos = photos_in_order(photo_folder, len(poses), first_number=1)
+    frames = [
+        Frame(photo, Camera(as_rotation(pose[:3, :3]).T, pose[:3, 3], np.ones(2), np.zeros(2), UNSTATED_SIZE))
+        for photo, pose in zip(photos, poses, strict=True)
+        if (pose != np.eye(4)).any()  # The identity marks a photo that has no pose.
+    ]
+    return Capture(with_masks(_calibrated(frames), photo_folder, find_folder(folder, ("masks", "mask"))))
+
+
+def _calibrated(frames: list[Frame]) -> list[Frame]:
+    """The frames of one video, with the intrinsics that fit matches between consecutive ones."""
+    from recon.data.photos.calibration import fit_intrinsics, match_features
+
+    present = [frame for frame in frames if frame.photo.is_file()]
+    pairs, size = [], UNSTATED_SIZE
+    for index in range(1, len(present), len(present) // _NUM_CALIBRATION_PAIRS + 1):
+        first, second = present[index - 1 : index + 1]
+        with open_image(first.photo) as first_image, open_image(second.photo) as second_image:
+            pairs.append((first.camera, second.camera, match_features(first_image, second_image)))
+            size = first_image.size
+    focal, cx, cy, k1, k2 = fit_intrinsics(pairs, size).tolist()
+    log.info("Intrinsics fitted to the photos: f=%.1f cx=%.1f cy=%.1f k1=%.4f k2=%.4f", focal, cx, cy, k1, k2)
+    focal_lengths, principal_point, lens = np.full(2, focal), np.array([cx, cy]), Lens("RADIAL", (k1, k2))
+    return [
+        Frame(
+            frame.photo,
+            replace(frame.camera, focal=focal_lengths, principal_point=principal_point, size=size),
+            lens,
+        )
+        for frame in frames
+    ]
+
+
+def _in_reference_frame(capture: Capture, poses: dict[Path, np.ndarray], log_file: Path) -> Capture:
+    """Move a model that was computed anew onto the reference's [4, 4] camera-to-world poses."""
+    import pycolmap
+
+    paired = [frame for frame in capture.frames if frame.photo in poses]
+    if len(paired) < 4:
+        log.warning(
+            "The photos do not pair up with the poses of %s, so the model stays in its frame.", log_file
+        )
+        return capture
+    ours = np.stack([frame.camera.center for frame in paired])
+    theirs = np.stack([poses[frame.photo][:3, 3] for frame in paired])
+    spread = np.median(np.linalg.norm(theirs - np.median(theirs, axis=0), axis=1))
+    if np.median(np.linalg.norm(ours - theirs, axis=1)) < 1e-3 * spread:
+        return capture
+    options = pycolmap.RANSACOptions(max_error=0.03 * spread, random_seed=0)
+    fit = pycolmap.estimate_sim3d_robust(ours, theirs, options)
+    if fit is None or fit["num_inliers"] < len(paired) / 2:
+        log.warning("The model's cameras do not match those of %s, so it stays in its own frame.", log_file)
+        return capture
+    log.info("Moved the COLMAP model into the frame of %s, in which the scene is scored.", log_file.name)
+    move = fit["tgt_from_src"]
+    turn = move.rotation.matrix()
+    frames = [
+        replace(
+            frame,
+            camera=replace(
+                frame.camera, rotation=frame.camera.rotation @ turn.T, center=move * frame.camera.center
+            ),
+        )
+        for frame in capture.frames
+    ]
+    return Capture(
+        frames, replace(capture.points, points=move * capture.points.points) if capture.points else None
+    )

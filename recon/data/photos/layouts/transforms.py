@@ -1,0 +1,78 @@
+"""transforms.json, as NeRF's synthetic scenes, instant-ngp and nerfstudio write it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recon.data.geometry_files import read_geometry
+from recon.data.photos.capture import Capture, Frame, as_rotation
+from recon.data.photos.image_files import find_image, open_image
+from recon.data.photos.lens import Lens
+from recon.errors import ReconError
+from recon.geometry import Camera, PointCloud
+
+_OPENGL_TO_OPENCV = np.array([1.0, -1.0, -1.0])
+_PERSPECTIVE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL")
+
+
+def read_transforms(camera_file: Path) -> Capture:
+    content = json.loads(camera_file.read_bytes())
+    frames = _frames(content, camera_file, is_test=False)
+    test_file = camera_file.with_name("transforms_test.json")
+    if camera_file.name == "transforms_train.json" and test_file.is_file():
+        frames += _frames(json.loads(test_file.read_bytes()), test_file, is_test=True)
+    points = None
+    if "ply_file_path" in content and (path := _resolve(content["ply_file_path"], camera_file)).is_file():
+        points = read_geometry(path)
+    # Blurred frames are commonly deleted without editing the list.
+    return Capture(frames, points if isinstance(points, PointCloud) else None, may_lack_photos=True)
+
+
+def _frames(content: dict[str, Any], camera_file: Path, is_test: bool) -> list[Frame]:
+    frames = []
+    for own_keys in content["frames"]:
+        keys = content | own_keys
+        photo = find_image(_resolve(keys["file_path"], camera_file))
+        mask = _resolve(keys["mask_path"], camera_file) if keys.get("mask_path") else None
+        frames.append(Frame(photo, _camera(keys, photo), _lens(keys, camera_file), mask, is_test=is_test))
+    return sorted(frames, key=lambda frame: frame.photo)
+
+
+def _resolve(name: str, camera_file: Path) -> Path:
+    return camera_file.parent / name.replace("\\", "/")
+
+
+def _camera(keys: dict[str, Any], photo: Path) -> Camera:
+    size = (int(keys.get("w", 1)), int(keys.get("h", 1)))
+    if not keys.keys() >= {"w", "h"} and photo.is_file():
+        with open_image(photo) as image:
+            size = image.size
+
+    def focal_length(axis: str, length: int) -> float | None:
+        angle = keys.get(f"camera_angle_{axis}")
+        return keys.get(f"fl_{axis}") or (angle and length / (2 * np.tan(angle / 2)))
+
+    fx, fy = focal_length("x", size[0]), focal_length("y", size[1])
+    if not (fx or fy):
+        raise KeyError("fl_x or camera_angle_x")
+    principal_point = np.array([keys.get("cx", size[0] / 2), keys.get("cy", size[1] / 2)], float)
+    camera_to_world = np.array(keys["transform_matrix"], float)
+    rotation = as_rotation(camera_to_world[:3, :3] * _OPENGL_TO_OPENCV).T
+    return Camera(
+        rotation, camera_to_world[:3, 3], np.array([fx or fy, fy or fx], float), principal_point, size
+    )
+
+
+def _lens(keys: dict[str, Any], camera_file: Path) -> Lens | None:
+    k1, k2, k3, k4, p1, p2 = (float(keys.get(name, 0)) for name in ("k1", "k2", "k3", "k4", "p1", "p2"))
+    model = keys.get("camera_model", "OPENCV")
+    if model == "OPENCV_FISHEYE" or keys.get("is_fisheye"):
+        return Lens("OPENCV_FISHEYE", (k1, k2, k3, k4))
+    if model not in _PERSPECTIVE_MODELS or k4:  # The writers of this format disagree on what that k4 means.
+        raise ReconError(
+            f"{camera_file} has the camera model {model}{' with k4' * bool(k4)}, which is not supported. "
+            "Export OPENCV or OPENCV_FISHEYE cameras, or give the COLMAP model."
+        )
+    return Lens("FULL_OPENCV", (k1, k2, p1, p2, k3, 0, 0, 0)) if any((k1, k2, k3, p1, p2)) else None

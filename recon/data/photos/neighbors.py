@@ -1,0 +1,39 @@
+"""Which views to compare with which."""
+
+import numpy as np
+
+from recon.geometry import PhotoScene
+
+# Narrower pairs say little about depth, and wider ones look less alike.
+_BEST_ANGLE = np.radians(10.0)
+_NUM_PROBES = 4096
+_NUM_PROBES_PER_VIEW = 64
+
+
+def neighbor_views(scene: PhotoScene, num_neighbors: int) -> np.ndarray:
+    """[V, K] for each of `scene.views`, the others that best triangulate what it sees, best first.
+
+    K is `num_neighbors`, or V - 1 if that is less. Occlusion is not considered.
+    """
+    cameras = [view.camera for view in scene.views]
+    centers = np.stack([camera.center for camera in cameras])
+    probes = _probes(scene)
+    is_seen = np.stack([camera.sees(probes) for camera in cameras], axis=1)  # [P, V]
+    neighbors = []
+    for index, center in enumerate(centers):
+        own = np.flatnonzero(is_seen[:, index])[:_NUM_PROBES_PER_VIEW]
+        rays = probes[own, None] - centers
+        rays /= np.linalg.norm(rays, axis=2, keepdims=True).clip(min=1e-30)
+        angles = np.arccos((rays @ rays[:, index, :, None])[..., 0].clip(-1, 1)) / _BEST_ANGLE
+        scores = (is_seen[own] * angles * np.exp(-angles)).sum(axis=0)
+        ranking = np.lexsort([np.linalg.norm(centers - center, axis=1), -scores])
+        neighbors.append(ranking[ranking != index][:num_neighbors])
+    return np.stack(neighbors)
+
+
+def _probes(scene: PhotoScene) -> np.ndarray:
+    """[P, 3] points in random order where the surface may be: the sparse points, or else all over the bounds."""
+    rng = np.random.default_rng(0)
+    if scene.points is not None and len(scene.points) >= _NUM_PROBES_PER_VIEW:
+        return rng.choice(scene.points.points, min(len(scene.points), _NUM_PROBES), replace=False)
+    return rng.uniform(scene.bounds.lower, scene.bounds.upper, (_NUM_PROBES, 3))

@@ -1,0 +1,120 @@
+"""Checking each frame against its files, and turning it into an undistorted view."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from recon.data.photos.capture import UNSTATED_SIZE, Frame
+from recon.data.photos.image_files import open_image, read_mask, to_rgb
+from recon.data.photos.lens import undistort, undistorted_camera
+from recon.errors import ReconError
+from recon.geometry import Camera, Photo
+from recon.progress import progress_bar
+
+_SILHOUETTE_SIDE = 256
+_NUM_THREADS = 4  # Each holds a decoded photo.
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedFrame:
+    """A frame whose files decode, and whose camera has its photo's size.
+
+    Attributes:
+        small_mask: [h, w] uint8, the mask at a size that 1,000 frames can keep in memory.
+    """
+
+    frame: Frame
+    small_mask: np.ndarray | None
+
+    @cached_property
+    def pinhole(self) -> Camera:
+        """The camera of the undistorted photo."""
+        camera, lens = self.frame.camera, self.frame.lens
+        return camera if lens is None else undistorted_camera(camera, lens)
+
+    def read_photo(self) -> Photo:
+        with open_image(self.frame.photo) as image:
+            rgb, mask = to_rgb(image), None if self.small_mask is None else read_mask(self.frame, image)
+        if self.frame.lens is None:
+            return Photo(rgb, mask)
+        channels = rgb if mask is None else np.dstack([rgb, mask])
+        channels = undistort(channels, self.frame.camera, self.frame.lens, self.pinhole)
+        return Photo(channels) if mask is None else Photo(channels[..., :3].copy(), channels[..., 3].copy())
+
+    def silhouette(self) -> tuple[Camera, np.ndarray]:
+        """A small camera, and [h, w] whether any of the object is in each of its pixels."""
+        assert self.small_mask is not None
+        height, width = self.small_mask.shape
+        camera = self.frame.camera.resized((width, height))
+        if self.frame.lens is None:
+            return camera, self.small_mask > 0
+        pinhole = undistorted_camera(camera, self.frame.lens)
+        return pinhole, undistort(self.small_mask[..., None], camera, self.frame.lens, pinhole)[..., 0] > 0
+
+
+def check_frames(frames: list[Frame], camera_file: Path, use_masks: bool) -> list[CheckedFrame]:
+    """Decode every photo and mask once, so that a bad one shows now and not in the middle of training."""
+    checked = []
+    with (
+        ThreadPoolExecutor(_NUM_THREADS) as pool,
+        progress_bar("Checking photos", "photos", len(frames)) as bar,
+    ):
+        for result in pool.map(lambda frame: _check(frame, camera_file, use_masks), frames):
+            checked.append(result)
+            bar.update()
+    # Many programs save an alpha channel that is opaque throughout.
+    if all(result.small_mask is None or result.small_mask.min() == 255 for result in checked):
+        return [replace(result, small_mask=None) for result in checked]
+    if unmasked := next((result.frame.photo for result in checked if result.small_mask is None), None):
+        raise ReconError(
+            f"{unmasked} has no mask, though other photos have. Add one, or ignore all with data.masks=false."
+        )
+    return checked
+
+
+def _check(frame: Frame, camera_file: Path, use_masks: bool) -> CheckedFrame:
+    with open_image(frame.photo) as image:
+        frame = replace(frame, camera=_fit_camera(frame, image.size, camera_file))
+        mask = read_mask(frame, image) if use_masks else None
+        image.draft(None, (1, 1))  # A JPEG shows its damage at an eighth of its size too.
+        image.load()
+    if mask is None:
+        return CheckedFrame(frame, None)
+    if mask.max() < 128:
+        raise ReconError(
+            f"The mask {frame.mask or frame.masked_photo or f'in the alpha of {frame.photo}'} is empty. Make the "
+            "object white or opaque in it, or ignore all masks with data.masks=false."
+        )
+    small_mask = Image.fromarray((mask >= 128) * np.uint8(255))
+    small_mask.thumbnail((_SILHOUETTE_SIDE, _SILHOUETTE_SIDE), Image.Resampling.BOX, reducing_gap=None)
+    return CheckedFrame(frame, np.asarray(small_mask))
+
+
+def _fit_camera(frame: Frame, size: tuple[int, int], camera_file: Path) -> Camera:
+    """The frame's camera at the photo's size. A photo may have been resized, but not cropped or turned."""
+    camera = frame.camera
+    numbers = np.concatenate([camera.center, camera.focal, camera.principal_point])
+    if not (np.isfinite(numbers).all() and camera.focal.min() > 0):
+        raise ReconError(
+            f"{camera_file} has no valid camera for {frame.photo.name}. Export the cameras again."
+        )
+    if camera.size == UNSTATED_SIZE:
+        # The principal point is then the only sign of the size that was calibrated.
+        if (abs(camera.principal_point / size - 0.5) < 0.4).all():
+            return replace(camera, size=size)
+        expected = "has its principal point at ({:.0f}, {:.0f})".format(*camera.principal_point)
+    else:
+        (width, height), (stated_width, stated_height) = size, camera.size
+        if (
+            abs(width * stated_height - height * stated_width) < stated_width + stated_height
+        ):  # Within rounding.
+            return camera.resized(size)
+        expected = f"is {stated_width} x {stated_height}"
+    raise ReconError(
+        f"{frame.photo} is {size[0]} x {size[1]}, but its camera in {camera_file} {expected}. Use the photos that "
+        "were calibrated, without cropping or turning them."
+    )
