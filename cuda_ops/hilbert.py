@@ -29,6 +29,22 @@ def _hilbert_codes(points: Vectors, lower: Vectors, extent: Floats, bits: qd.i32
         codes[i] = code
 
 
+def hilbert_codes(points: Tensor, lower: Tensor, extent: Tensor, bits: int) -> Tensor:
+    """Number the cells of a cube along the curve. Cells whose codes share a prefix form a box.
+
+    Args:
+        points: [N, 3] float32 inside the cube, N > 0.
+        lower, extent: The cube's [3] lowest corner and [] side.
+        bits: The cube has 2^bits cells a side; at most 21.
+
+    Returns:
+        [N] int64, the code of each point's cell.
+    """
+    codes = points.new_empty(len(points), dtype=torch.int64)
+    _hilbert_codes(points.contiguous(), lower[None], extent[None], bits, codes)
+    return codes
+
+
 def hilbert_order(points: Tensor) -> Tensor:
     """The permutation that sorts points along a Hilbert curve through their bounding cube.
 
@@ -38,12 +54,9 @@ def hilbert_order(points: Tensor) -> Tensor:
     Returns:
         [N] int64 rows of `points`.
     """
-    points = points.contiguous()
     lower, upper = bounding_box(points)
     extent = (upper - lower).max().clamp_min(1e-30)
-    codes = points.new_empty(len(points), dtype=torch.int64)
-    _hilbert_codes(points, lower[None], extent[None], 21, codes)
-    codes, order = codes.sort(stable=True)
+    codes, order = hilbert_codes(points, lower, extent, 21).sort(stable=True)
     # Beside a far outlier, a whole cloud can fall into one cell of the curve. Order such crowds on their own.
     crowd = 256
     for code in codes[:-crowd:crowd][codes[:-crowd:crowd] == codes[crowd::crowd]].unique():

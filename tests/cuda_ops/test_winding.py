@@ -1,0 +1,33 @@
+import math
+
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from cuda_ops.hilbert import hilbert_order
+from cuda_ops.winding import WindingTree
+
+
+def twin(points, normals, areas, queries):
+    offsets = points - queries[:, None]
+    squared = offsets.square().sum(-1) + areas / math.pi
+    return (areas * (offsets * normals).sum(-1) / squared**1.5).sum(1) / (4 * math.pi)
+
+
+def sphere(count):
+    normals = normalize(torch.randn(count, 3))
+    normals = normals[hilbert_order(normals)]
+    return normals + 3, normals, (0.5 + torch.rand(count)) * 4 * math.pi / count
+
+
+@pytest.mark.parametrize("count", [1, 9, 3000])
+def test_matches_twin(device, count):
+    cloud, queries = sphere(count), 3 + torch.randn(203, 3)
+    numbers = WindingTree(*(array.to(device) for array in cloud))(queries.to(device)).cpu()
+    torch.testing.assert_close(numbers, twin(*cloud, queries), rtol=0, atol=0.06)
+
+
+def test_a_query_does_not_depend_on_its_batch(device):
+    tree = WindingTree(*(array.to(device) for array in sphere(1000)))
+    queries = 3 + torch.randn(50, 3, device=device)
+    torch.testing.assert_close(tree(queries), torch.cat([tree(query[None]) for query in queries]))
