@@ -37,13 +37,18 @@ def describe_misalignment(predicted: np.ndarray, reference: np.ndarray, remedy: 
     )
 
 
-def misalignment_warnings(comparison: Comparison, remedy: str) -> list[str]:
-    """One warning if the surfaces are far apart. A missing part or added clutter alone draws none."""
+def is_misaligned(comparison: Comparison) -> bool:
+    """Whether the surfaces are far apart. A missing part or added clutter alone does not count."""
     predicted, reference = comparison.accuracy, comparison.completeness
     size = _centre_and_size(reference.points)[1]
     misses_reference = (reference.distances > _FAR * size).mean() > 0.5
     lies_elsewhere = (predicted.distances > _FAR * size).mean() > 0.5
     is_shrunken = _centre_and_size(predicted.points)[1] < size / 8
-    if misses_reference and (lies_elsewhere or is_shrunken):
-        return [describe_misalignment(predicted.points, reference.points, remedy)]
-    return []
+    return bool(misses_reference and (lies_elsewhere or is_shrunken))
+
+
+def misalignment_warnings(comparison: Comparison, remedy: str) -> list[str]:
+    """The description of a misalignment, if there is one."""
+    if not is_misaligned(comparison):
+        return []
+    return [describe_misalignment(comparison.accuracy.points, comparison.completeness.points, remedy)]

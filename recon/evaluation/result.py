@@ -57,3 +57,18 @@ def chamfer_scores(accuracy: np.ndarray, completeness: np.ndarray) -> dict[str, 
     """The mean of each direction's [N] distances, and the mean of those two."""
     there, back = float(accuracy.mean()), float(completeness.mean())
     return {"accuracy": there, "completeness": back, "chamfer": (there + back) / 2}
+
+
+def scores_below(accuracy: np.ndarray, completeness: np.ndarray, limit: float) -> dict[str, float]:
+    """`chamfer_scores` of the distances below a limit, or nothing if a direction has none.
+
+    Leaving distances out rewards losing a whole part, so the shares left out are scores too.
+    """
+    there, back = accuracy[accuracy < limit], completeness[completeness < limit]
+    if not len(there) or not len(back):
+        return {}
+    return {
+        **chamfer_scores(there, back),
+        "accuracy_discarded": 1 - len(there) / len(accuracy),
+        "completeness_discarded": 1 - len(back) / len(completeness),
+    }

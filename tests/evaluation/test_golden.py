@@ -2,12 +2,15 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from tests.evaluation.command import evaluate
 
 CASES = {
     "points": [f"{shape}_{mode}" for shape in ("table01", "lamp01") for mode in ("mesh", "pcd")],
+    "dtu": [f"scan{scan}_{mode}" for scan in (24, 105) for mode in ("mesh", "pcd", "mask24", "mask12_lcc")],
+    "tnt": [f"{scene}_{mode}" for scene in ("Barn", "Ignatius") for mode in ("vertices", "centroids")],
 }
 OUR_NAMES = {"chamfer_l1": "chamfer", "overall": "chamfer"}
 
@@ -34,5 +37,7 @@ def test_matches_the_official_tool(shared_data, tmp_path, protocol, name):
     )
     for key, value in case["values"].items():
         assert metrics[OUR_NAMES.get(key, key)] == pytest.approx(value, abs=case["tolerance"][key]), key
+    for key in case["info"].keys() & {"icp_iterations", "coarse_transform", "final_transform"}:
+        np.testing.assert_allclose(metrics["protocol"][key], case["info"][key], atol=1e-6)
     assert options.items() <= metrics["protocol"].items()
     assert metrics["warnings"] == []

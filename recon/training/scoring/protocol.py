@@ -1,34 +1,29 @@
-"""The `protocol` group of the config: finding and reading a reference, and writing the scores against it.
-
-recon.evaluation needs torch, so it is imported only once the settings have been accepted.
-"""
+"""What the protocols share: finding and checking the reference, and writing the scores."""
 
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeInt
 
 from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
 from recon.evaluation.result import Result
-from recon.evaluation.surfaces import Surface, is_empty, stored_points, used_points
+from recon.evaluation.surfaces import Surface, is_empty, stored_points
 from recon.files import write_json
 from recon.settings import Settings
 
 Evaluate = Callable[[Surface], Result]
+SampleCount = Annotated[int, Field(ge=1, le=20_000_000)]
 
 
 class Protocol(Settings):
     """What every protocol is given. The files in configs/protocol describe each setting."""
 
     headline: ClassVar[str] = "chamfer"
-    # Where the benchmark keeps a scene's reference, under the root. The first that exists is taken.
-    layouts: ClassVar[tuple[str, ...]]
 
     name: str
     reference: Path | None = None
@@ -39,7 +34,7 @@ class Protocol(Settings):
 
     def prepare(self, *, required: bool = False) -> "Scorer | None":
         """Read and check the reference. If none is known, return None, or refuse if it is `required`."""
-        candidates = self._candidates() if self.root and self.scene else []
+        candidates = self._candidates(self.root, self.scene) if self.root and self.scene else []
         path = self.reference or next((path for path in candidates if path.is_file()), None)
         if path is not None:
             reference = read_geometry(path)
@@ -59,43 +54,13 @@ class Protocol(Settings):
             "There is no reference to score against. Give reference=FILE, or data.root and data.scene."
         )
 
-    def _candidates(self) -> list[Path]:
-        return [Path(self.root or "", layout.format(scene=self.scene)) for layout in self.layouts]
+    @abstractmethod
+    def _candidates(self, root: Path, scene: str) -> list[Path]:
+        """Where the benchmark keeps a scene's reference. The first that exists is taken."""
 
     @abstractmethod
     def _bind(self, reference: Surface, path: Path) -> Evaluate:
         """Read whatever else the protocol needs, given the reference and where it lies."""
-
-
-class PointsProtocol(Protocol):
-    layouts = ("{scene}/pointcloud.npz",)
-
-    name: Literal["points"] = "points"
-    samples: int = Field(default=100_000, ge=1, le=20_000_000)
-    threshold: PositiveFloat = 0.01
-    size: PositiveFloat | None = None
-    occupancy: Path | None = None
-
-    def _bind(self, reference: Surface, path: Path) -> Evaluate:
-        from recon.evaluation.benchmark_files import read_occupancy
-        from recon.evaluation.points import score_points
-
-        size = max(float(np.ptp(coordinate)) for coordinate in used_points(reference).T)
-        occupancy = self.occupancy
-        if path.name == "pointcloud.npz":
-            if abs(size - 1) < 0.05:  # ShapeNet's shapes have the size 1, which their samples fall short of.
-                size = 1.0
-            if occupancy is None and path.with_name("points.npz").exists():
-                occupancy = path.with_name("points.npz")
-        return partial(
-            score_points,
-            reference=reference,
-            size=self.size or size,
-            threshold=self.threshold,
-            num_samples=self.samples,
-            seed=self.seed,
-            occupancy=read_occupancy(occupancy) if occupancy else None,
-        )
 
 
 @dataclass(frozen=True)
@@ -126,13 +91,13 @@ class Scorer:
     def _write_figures(self, result: Result, output_dir: Path) -> None:
         paths = [output_dir / name for name in ("accuracy.ply", "completeness.ply", "precision_recall.png")]
         if not self.protocol.figures or result.comparison is None:
+            for path in paths:  # Those of an earlier score would pass for this one's.
+                path.unlink(missing_ok=True)
             return
         from recon.evaluation.figures import write_error_cloud, write_precision_recall_plot
 
-        comparison, title = (
-            result.comparison,
-            f"{self.protocol.name}: {self.protocol.scene or self.reference_path.name}",
-        )
+        comparison = result.comparison
+        title = f"{self.protocol.name}: {self.protocol.scene or self.reference_path.name}"
         write_error_cloud(paths[0], comparison.accuracy, comparison.threshold)
         write_error_cloud(paths[1], comparison.completeness, comparison.threshold)
         write_precision_recall_plot(paths[2], comparison, title, result.units)
@@ -143,29 +108,3 @@ def _require_finite(surface: Surface, name: str) -> None:
     if not np.isfinite(points).all():
         count = (~np.isfinite(points)).any(axis=1).sum()
         raise ReconError(f"{name} has {count:,} points that are not finite. Remove them before scoring.")
-
-
-_SUMMARY_ROWS = {
-    "Chamfer": ("chamfer", "accuracy", "completeness", "floor_chamfer"),
-    "To triangles": ("exact_chamfer", "exact_accuracy", "exact_completeness"),
-    "F-score": ("fscore", "precision", "recall", "floor_fscore"),
-    "Normals": ("normal_consistency",),
-    "Hausdorff": ("hausdorff",),
-    "IoU": ("iou",),
-}
-
-
-def summarise(metrics: dict[str, Any]) -> str:
-    """A few lines for the terminal, from what `Scorer.score` returned."""
-    record = metrics["protocol"]
-    variant = [f"{key}={record[key]}" for key in ("variant", "cull", "mesh_points", "tau") if key in record]
-    lines = [f"Scores by protocol={' '.join([record['name'], *variant])}, distances in {record['units']}"]
-    for label, (total, *parts) in _SUMMARY_ROWS.items():
-        cells = [f"{metrics[total]:<10.4g}"] if total in metrics else []
-        for key in parts:
-            if key in metrics:
-                word = "sampling floor" if key.startswith("floor") else key.removeprefix("exact_")
-                cells.append(f"{word} {metrics[key]:.4g}")
-        if cells:
-            lines.append(f"  {label:<13}{'  '.join(cells).rstrip()}")
-    return "\n".join([*lines, *(f"Warning: {warning}" for warning in metrics["warnings"])])

@@ -1,0 +1,90 @@
+"""The DTU protocol (Jensen et al., 2014), as DTUeval-python computes it. Lengths are in world millimetres."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from cuda_ops.thinning import thin
+from recon.errors import ReconError
+from recon.evaluation.distances import PointIndex
+from recon.evaluation.lattice import in_box, lattice_points
+from recon.evaluation.misalignment import describe_misalignment, misalignment_warnings
+from recon.evaluation.result import Comparison, Errors, Result, scores_below
+from recon.evaluation.surfaces import Surface, stored_points
+from recon.geometry import Mesh
+
+SPACING = 0.2
+MAX_DISTANCE = 20.0
+_THINNING_MARGIN = 10 * SPACING  # Points this far outside a region hardly affect which are kept inside it.
+_FIGURE_THRESHOLD = 1.0
+_REMEDY = (
+    "DTU needs world millimetres: apply scale_mat_0 of cameras.npz, once, to a mesh in the normalised frame."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Observability:
+    """Where the scanner could see.
+
+    Attributes:
+        grid: [X, Y, Z] booleans.
+        box: [2, 3] the lower and upper corner. The first cell is centred on the lower one.
+        cell_size: The side of a cell.
+    """
+
+    grid: np.ndarray
+    box: np.ndarray
+    cell_size: float
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """[N] whether each of [N, 3] points is in an observed cell."""
+        cells = ((points - self.box[0]) / self.cell_size).round().astype(np.int32)
+        observed = in_box(cells, np.zeros(3), np.array(self.grid.shape))
+        observed[observed] = self.grid[tuple(cells[observed].T)]
+        return observed
+
+
+def score_dtu(
+    predicted: Surface, reference: np.ndarray, observability: Observability, plane: np.ndarray, *, seed: int
+) -> Result:
+    """Score a mesh or a cloud against [N, 3] reference points.
+
+    Accuracy counts only where `observability` says, and completeness only above the [4] `plane`. `seed` fixes
+    the order of thinning.
+    """
+    points = _thinned_points(predicted, reference, observability, seed)
+    observed = points[observability.contains(points)]
+    above = reference[reference @ plane[:3] + plane[3] > 0]
+    if len(observed) and len(above):
+        accuracy = PointIndex(reference).nearest(observed)[0]
+        completeness = PointIndex(points).nearest(above)[0]
+        if scores := scores_below(accuracy, completeness, MAX_DISTANCE):
+            comparison = Comparison(
+                Errors(observed, accuracy), Errors(above, completeness), _FIGURE_THRESHOLD
+            )
+            details = {"spacing": SPACING, "max_distance": MAX_DISTANCE}
+            details |= {"predicted_points": len(observed), "reference_points": len(above)}
+            return Result(scores, "mm", details, comparison, misalignment_warnings(comparison, _REMEDY))
+    raise ReconError(describe_misalignment(stored_points(predicted), reference, _REMEDY))
+
+
+def _thinned_points(
+    predicted: Surface, reference: np.ndarray, observability: Observability, seed: int
+) -> np.ndarray:
+    """The [N, 3] thinned samples in the protocol's loose box, less those that cannot affect the score."""
+    lower, upper = observability.box[0] - 60, observability.box[1] + 120  # The margins really are unequal.
+    # Only points in the grid count for accuracy, and only those near the reference for completeness.
+    grid = observability.box[0] + observability.cell_size * np.array([[-1] * 3, observability.grid.shape])
+    near = np.array([[axis.min() - MAX_DISTANCE, axis.max() + MAX_DISTANCE] for axis in reference.T]).T
+    lower = np.maximum(lower, np.minimum(grid[0], near[0]))
+    upper = np.minimum(upper, np.maximum(grid[1], near[1]))
+
+    region = lower - _THINNING_MARGIN, upper + _THINNING_MARGIN
+    points = stored_points(predicted)
+    points = points[in_box(points, *region)].astype(np.float64, copy=False)
+    if isinstance(predicted, Mesh):
+        points = np.concatenate([points, lattice_points(predicted, SPACING, *region)])
+    turns = np.random.default_rng(seed).permutation(len(points)).astype(np.int32)
+    kept = thin(torch.from_numpy(points), torch.from_numpy(turns), SPACING).numpy()
+    return points[kept & in_box(points, lower, upper)]

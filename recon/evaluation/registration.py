@@ -1,0 +1,72 @@
+"""Aligning point sets by a similarity, given as a [4, 4] matrix that maps homogeneous column vectors."""
+
+import numpy as np
+
+from recon.evaluation.distances import PointIndex, spatial_order
+
+
+def transformed(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """[..., N, 3] float64: [N, 3] points under each of [..., 4, 4] matrices."""
+    mapped = points @ matrix[..., :3, :3].mT
+    mapped += matrix[..., None, :3, 3]
+    return mapped
+
+
+def fit_similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The [..., 4, 4] least-squares similarities, without reflection, between [..., N, 3] pairs.
+
+    This is Umeyama's solution (1991). Source points that coincide give a scale of 0.
+    """
+    weights = np.full((1, source.shape[-2]), 1 / source.shape[-2])
+    source_mean, target_mean = weights @ source, weights @ target
+    source, target = source - source_mean, target - target_mean
+    left, singular_values, right = np.linalg.svd(target.mT @ source)
+    signs = np.ones_like(singular_values)
+    signs[..., 2] = np.sign(np.linalg.det(left @ right))
+    spread = np.einsum("...ij,...ij->...", source, source)
+    scale = np.vecdot(singular_values, signs) / np.where(spread > 0, spread, np.inf)
+    matrix = np.zeros((*scale.shape, 4, 4))
+    matrix[..., :3, :3] = scale[..., None, None] * (left * signs[..., None, :]) @ right
+    matrix[..., :3, 3] = (target_mean - source_mean @ matrix[..., :3, :3].mT)[..., 0, :]
+    matrix[..., 3, 3] = 1
+    return matrix
+
+
+def fit_similarity_robustly(
+    source: np.ndarray, target: np.ndarray, *, inlier_distance: float, num_draws: int, seed: int
+) -> tuple[np.ndarray, int]:
+    """RANSAC over [N, 3] pairs, six at a time, with no final refit: the best matrix and its inlier count."""
+    draws = np.random.default_rng(seed).integers(len(source), size=(num_draws, 6))
+    matrices = fit_similarity(source[draws], target[draws])
+    counts, errors = [], []
+    for block in np.array_split(matrices, 1 + num_draws * len(source) // 50_000):
+        offsets = transformed(source, block) - target
+        squared = np.einsum("...i,...i->...", offsets, offsets)
+        inliers = squared < inlier_distance**2
+        counts.append(inliers.sum(axis=1))
+        errors.append((squared * inliers).sum(axis=1))
+    count = np.concatenate(counts)
+    best = np.lexsort((np.concatenate(errors), -count))[0]
+    return matrices[best], int(count[best])
+
+
+def iterate_closest_points(source: np.ndarray, target: np.ndarray, radius: float) -> tuple[np.ndarray, int]:
+    """Point-to-point ICP with scale between [N, 3] and [M, 3] points: the matrix and the iterations made.
+
+    It stops as Open3D does for the Tanks and Temples toolbox: once the share of paired points has settled,
+    even if the points still move.
+    """
+    matrix, iterations = np.eye(4), 0
+    if not len(source):
+        return matrix, iterations
+    index, source = PointIndex(target), source[spatial_order(source)]
+    fitness = -1.0
+    while iterations < 30:
+        distances, rows = index.nearest(source, coherent=True)
+        paired = np.flatnonzero(distances < radius)
+        previous, fitness = fitness, len(paired) / len(source)
+        if abs(fitness - previous) < 1e-6 or len(paired) < 3:
+            break
+        step = fit_similarity(source.take(paired, axis=0), target.take(rows[paired], axis=0))
+        source, matrix, iterations = transformed(source, step), step @ matrix, iterations + 1
+    return matrix, iterations

@@ -1,0 +1,37 @@
+"""Scores as a few lines for the terminal."""
+
+from typing import Any
+
+_SUMMARY_ROWS = {
+    "Chamfer": ("chamfer", "accuracy", "completeness", "floor_chamfer"),
+    "To triangles": ("exact_chamfer", "exact_accuracy", "exact_completeness"),
+    "F-score": ("fscore", "precision", "recall", "floor_fscore"),
+    "Discarded": ("", "accuracy_discarded", "completeness_discarded"),
+    "Normals": ("normal_consistency",),
+    "Hausdorff": ("hausdorff",),
+    "IoU": ("iou",),
+}
+
+
+def summarise(metrics: dict[str, Any]) -> str:
+    """Summarise what `Scorer.score` returned."""
+    record = metrics["protocol"]
+    variant = [
+        f"{key}={record[key]}"
+        for key in ("variant", "cull", "mesh_points", "tau", "alignment")
+        if key in record
+    ]
+    lines = [f"Scores by protocol={' '.join([record['name'], *variant])}, distances in {record['units']}"]
+    for label, (total, *parts) in _SUMMARY_ROWS.items():
+        cells = [f"{metrics[total]:<10.4g}"] if total in metrics else []
+        for key in parts:
+            if key in metrics:
+                word = (
+                    "sampling floor"
+                    if key.startswith("floor")
+                    else key.removeprefix("exact_").removesuffix("_discarded")
+                )
+                cells.append(f"{word} {metrics[key]:.4g}")
+        if cells:
+            lines.append(f"  {label:<13}{'  '.join(cells).rstrip()}")
+    return "\n".join([*lines, *(f"Warning: {warning}" for warning in metrics["warnings"])])
