@@ -21,96 +21,82 @@ from recon.geometry import Mesh, PointCloud
 
 _NUM_LINES_EXAMINED = 1000
 _PADDING = ' \t\n,;|"\x1a\xa0'
-_COMMENTS = ("#", "//", "%")
-_NUMBER = re.compile(r"""[\s"']*[-+]?(\d*[.,]?\d+\.?(e[-+]?\d+)?|nan|inf)([\s"',;|]|$)""", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|//|%")  # A spreadsheet's #N/A or #DIV/0! starts no comment.
+_NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+\.?(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"]*"')
+_UNIT = re.compile(r"\s*[(\[].*?[)\]]")
 _KNOWN_KEYS = set(chain(*POSITION_NAMES, *NORMAL_NAMES, *COLOR_NAMES))
 
 Line = tuple[int, str]  # Its number, from 1, and its text.
 
 
 def read_table(path: Path) -> Mesh | PointCloud:
+    """Rows of numbers, after any titles, comments, header and point count."""
     with open_text(path) as file:
         lines = (line for line in enumerate(file, 1) if line[1].strip(_PADDING))
-        first_lines = list(islice(lines, _NUM_LINES_EXAMINED))
-        preamble, names = _read_preamble([text for _, text in first_lines])
-        first_rows = [line for line in first_lines[len(preamble) :] if not line[1].startswith(_COMMENTS)]
-        if not first_rows:
+        head = list(islice(lines, _NUM_LINES_EXAMINED))
+        start = next((index for index, (_, text) in enumerate(head) if _is_row(text)), None)
+        if start is None:
             raise FormatError("it has no rows of numbers. Give one point a line, as x y z.")
-        separator = _find_separator(first_rows)
-        used = [index for index, name in enumerate(names) if column_key(name) in _KNOWN_KEYS]
-        table = _parse(chain(first_rows, lines), separator, used or None)
-
-    counts = [int(text) for text in preamble[-1:] if text.strip().isdecimal()]
-    if counts and counts[0] > len(table):
-        raise FormatError(
-            f"it is cut short, at {len(table):,} of {counts[0]:,} points. Copy or export it again."
-        )
-    width = len(_split(first_rows[0][1], separator))
-    if names and len(names) != width:
-        raise FormatError(
-            f"its header has {len(names)} columns, but line {first_rows[0][0]} has {width}. Match them."
-        )
-    if names:
-        return from_named_columns({names[index]: column for index, column in zip(used, table.T, strict=True)})
-    if (
-        width > 3
-        and preamble
-        and len(_split(preamble[-1], separator)) == width
-        and not _is_prose(preamble[-1])
-    ):
-        raise FormatError(
-            f"its header '{preamble[-1].strip()[:60]}' lacks x, y or z. Name the coordinates so."
-        )
-    return from_unnamed_columns(table)
+        preamble, first_row = [text for _, text in head[:start]], head[start][1]
+        separator = _find_separator(first_row)
+        _check_decimal_marks(head[start:], separator)
+        names = _column_names(preamble, separator, len(_split(first_row, separator)))
+        used = {name: index for index, name in enumerate(names) if column_key(name) in _KNOWN_KEYS}
+        table = _parse(chain(head[start:], lines), separator, list(used.values()) or None)
+    if preamble and (count := preamble[-1].strip()).isdecimal() and int(count) > len(table):
+        raise FormatError(f"it is cut short, at {len(table)} of {count} points. Copy or export it again.")
+    return from_named_columns(dict(zip(used, table.T, strict=True))) if used else from_unnamed_columns(table)
 
 
-def _read_preamble(lines: list[str]) -> tuple[list[str], list[str]]:
-    """The titles, comments, header and point count before the first row, and the header's names if any."""
-    names: list[str] = []
-    for index, text in enumerate(lines):
-        is_comment = text.startswith(_COMMENTS)
-        if not is_comment and not text.strip(_PADDING).isdecimal() and (names or _NUMBER.match(text)):
-            return lines[:index], names
-        text = re.sub(r"\s*[(\[].*?[)\]]", "", text.lstrip("#/%"))  # Units.
-        fields = _split(text, next((mark for mark in ";|\t," if mark in text), None))
-        if any({column_key(field) for field in fields} >= set(keys) for keys in POSITION_NAMES):
-            names = (
-                [] if is_comment and _is_prose(text) and column_key(fields[0]) not in _KNOWN_KEYS else fields
-            )
-    return lines, names
+def _is_row(text: str) -> bool:
+    """Whether a line is meant as a point, even if a value in it is wrong."""
+    words = re.split(r'[\s,;|"]+', text.strip(_PADDING))
+    num_numbers = sum(bool(_NUMBER.fullmatch(word)) for word in words)
+    return not _COMMENT.match(text) and (
+        num_numbers >= max(2, len(words) / 2) or num_numbers >= 3 > text.count(" ")
+    )
 
 
-def _is_prose(text: str) -> bool:
-    return text.startswith(_COMMENTS) or ":" in text or bool(re.fullmatch(r"[^,;|\t]*[,;|\t]{2,}\s*", text))
-
-
-def _find_separator(rows: list[Line]) -> str | None:
+def _find_separator(row: str) -> str | None:
     """The mark between fields, or None for any run of blanks."""
-    first = _QUOTED.sub("0", rows[0][1]).strip()
-    for mark in ";|":
-        if mark in first:
-            separator: str | None = mark
-            break
-    else:
-        # Commas that are decimal marks leave two numbers with nothing but blanks between them.
-        is_blank_separated = all(_NUMBER.fullmatch(field) for field in first.split()[:3]) and re.search(
-            r"\d\s+[-+.\d]", first
-        )
-        separator = (
-            ","
-            if "," in first and not is_blank_separated
-            else "\t"
-            if "\t" in first and " " not in first
-            else None
-        )
-        if (
-            first.count("\t") >= 2
-            and ",\t" not in first
-            and re.search(r"[a-df-z] | [a-df-z]", first, re.IGNORECASE)
-        ):
-            separator = "\t"
-    return separator
+    row = _QUOTED.sub("0", row)
+    # In "1,5 2,5 3,5" the commas are decimal marks, as blanks alone set whole numbers apart.
+    is_blank_separated = all(_NUMBER.fullmatch(word) for word in row.split()[:2])
+    marks = ";|" if is_blank_separated or row.count("\t") >= 2 > row.count(",\t") else ";|,"
+    return next((mark for mark in marks if mark in row), None)
+
+
+def _check_decimal_marks(lines: list[Line], separator: str | None) -> None:
+    """Refuse 1,234 beside 1.5, where one mark or the other must group thousands."""
+    rows = [line for line in lines if not _COMMENT.match(line[1])]
+    if any(re.search(r"\d\.\d", text) for _, text in rows):
+        comma_number = re.compile(r'"[-+]?\d+,\d+"' if separator == "," else r"\d+,\d+")
+        for number, text in rows:
+            if value := comma_number.search(text):
+                raise FormatError(
+                    f"line {number} has {value[0]}, but the file also has decimal points. Save it with one "
+                    "decimal mark and no thousands separators."
+                )
+
+
+def _column_names(preamble: list[str], separator: str | None, width: int) -> list[str]:
+    """The names in the header, or none if there is no header."""
+    for text in reversed(preamble):
+        plain = _UNIT.sub("", text.lstrip("#/%").rpartition(":")[2])
+        names = _split(plain, "\t" if separator is None and "\t" in plain else separator)
+        keys = set(map(column_key, names))
+        has_position = any(keys.issuperset(position) for position in POSITION_NAMES)
+        if has_position and (len(names) == width or (separator and len(names) > width)):
+            return names
+        # Three columns can only be x, y and z. More, under names that we do not know, can be anything.
+        is_header = has_position or (text is preamble[-1] and len(names) == width > 3 and all(keys))
+        if is_header and not _COMMENT.match(text):
+            raise FormatError(
+                f"its header '{text.strip()[:60]}' does not say which of its {width} columns are x, y and z. "
+                "Give each column one name."
+            )
+    return []
 
 
 def _split(text: str, separator: str | None) -> list[str]:
@@ -118,7 +104,7 @@ def _split(text: str, separator: str | None) -> list[str]:
 
 
 def _unquote(text: str) -> str:
-    return _QUOTED.sub(lambda field: field[0][1:-1].replace(",", "."), text)
+    return _QUOTED.sub(lambda field: field[0][1:-1].replace(",", ".").replace(" ", ""), text)
 
 
 def _parse(lines: Iterable[Line], separator: str | None, columns: list[int] | None) -> np.ndarray:
@@ -128,14 +114,14 @@ def _parse(lines: Iterable[Line], separator: str | None, columns: list[int] | No
     def clean_rows() -> Iterator[str]:
         nonlocal number, text
         for number, text in lines:  # noqa: B007
-            if not text.startswith(_COMMENTS):
+            if text[0] not in "#/%" or not _COMMENT.match(text):
                 row = (_unquote(text) if '"' in text else text).rstrip(_PADDING)
                 yield row if separator == "," else row.replace(",", ".")
 
     try:
-        return np.loadtxt(clean_rows(), delimiter=separator, usecols=columns, ndmin=2)
+        return np.loadtxt(clean_rows(), delimiter=separator, comments=None, usecols=columns, ndmin=2)
     except ValueError:
         raise FormatError(
-            f"line {number} ('{text.strip()[:80]}') is cut short, or is not a row of plain numbers like the others. "
-            "Correct or remove it."
+            f"line {number} ('{text.strip()[:80]}') is cut short, or is not a row of plain numbers like the "
+            "others. Correct or remove it."
         ) from None

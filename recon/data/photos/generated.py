@@ -1,0 +1,104 @@
+"""Photos rendered from a known mesh, for tests and demos."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from cuda_ops.triangles import TriangleTree
+from recon.files import write_whole
+from recon.geometry import Camera, Mesh, Photo, Similarity
+from recon.progress import progress_bar
+
+_SUPERSAMPLING = 3
+_NUM_WAVES = 24
+_TOWARDS_LIGHT = torch.tensor([0.48, 0.36, 0.8])
+_BACKGROUND = torch.tensor([0.72, 0.78, 0.86])
+
+
+class Studio:
+    """A matte mesh, carved from a block of random colour and lit from above, so all views agree on its looks."""
+
+    def __init__(self, mesh: Mesh, seed: int = 0) -> None:
+        self._to_working = Similarity.normalising(mesh.vertices.min(axis=0), mesh.vertices.max(axis=0))
+        vertices = torch.from_numpy(self._to_working(mesh.vertices)).float()
+        self._tree = TriangleTree(vertices, torch.from_numpy(mesh.faces))
+        self._normals = torch.nn.functional.normalize(
+            torch.from_numpy(mesh.area_vectors()), eps=1e-300
+        ).float()
+        generator = torch.Generator().manual_seed(seed)
+        directions = torch.nn.functional.normalize(torch.randn(3, _NUM_WAVES, generator=generator), dim=0)
+        self._wave_vectors = directions * torch.logspace(
+            1, 2.1, _NUM_WAVES
+        )  # From half the object to 5 % of it.
+        self._phases = 2 * torch.pi * torch.rand(_NUM_WAVES, generator=generator)
+        brightness, tint = (torch.randn(_NUM_WAVES, size, generator=generator) for size in (1, 3))
+        self._wave_colors = (brightness + 0.6 * tint) * 1.4 / _NUM_WAVES**0.5
+
+    def photograph(self, camera: Camera) -> Photo:
+        """An antialiased photo, whose mask is the share of each pixel that the mesh covers."""
+        width, height = camera.size
+        fine = camera.resized((width * _SUPERSAMPLING, height * _SUPERSAMPLING))
+        return self.trace(camera.center, fine.ray_directions(), _SUPERSAMPLING)
+
+    def trace(self, origin: np.ndarray, directions: np.ndarray, rays_per_side: int) -> Photo:
+        """The photo along [H * rays_per_side, W * rays_per_side, 3] world directions from a [3] world origin."""
+        start = torch.from_numpy(self._to_working(origin)).float()
+        rays = torch.nn.functional.normalize(torch.from_numpy(directions), dim=-1).float()
+        distances, faces = self._tree.cast_rays(start, rays)
+        is_hit = faces >= 0
+        hits = start + distances[is_hit, None] * rays[is_hit]
+        albedo = torch.sigmoid(torch.sin(hits @ self._wave_vectors + self._phases) @ self._wave_colors)
+        light = 0.75 + 0.25 * self._normals[faces[is_hit]] @ _TOWARDS_LIGHT
+        rgba = torch.cat([_BACKGROUND.expand_as(rays), is_hit[..., None]], dim=-1)
+        rgba[is_hit, :3] = albedo * light[:, None]
+        pixels = torch.nn.functional.avg_pool2d(rgba.permute(2, 0, 1), rays_per_side).mul(255).round().byte()
+        return Photo(pixels[:3].permute(1, 2, 0).contiguous().numpy(), pixels[3].numpy())
+
+
+def orbit_cameras(center: np.ndarray, radius: float, num_views: int, size: tuple[int, int]) -> list[Camera]:
+    """Cameras spread evenly all round a ball, with z up, that each frame it.
+
+    Their focal lengths are unequal and their principal points off centre, so code that assumes otherwise fails.
+    """
+    focal = min(size) * np.array([1.3, 1.27])
+    principal_point = np.multiply(size, [0.52, 0.485])
+    cameras = []
+    for index, height in enumerate(np.linspace(0.9, -0.9, num_views)):
+        azimuth, ring = index * np.pi * (3 - np.sqrt(5)), np.sqrt(1 - height**2)
+        forward = -np.array([ring * np.cos(azimuth), ring * np.sin(azimuth), height])
+        right = np.cross(forward, [0, 0, 1]) / ring
+        rotation = np.stack([right, np.cross(forward, right), forward])
+        cameras.append(Camera(rotation, center - 3 * radius * forward, focal, principal_point, size))
+    return cameras
+
+
+def write_photo_scene(
+    folder: Path, mesh: Mesh, num_views: int = 32, size: tuple[int, int] = (200, 150), seed: int = 0
+) -> Path:
+    """Write photos and masks of `mesh` in IDR's layout, and return the path of the mesh, saved beside them."""
+    center = (mesh.vertices.min(axis=0) + mesh.vertices.max(axis=0)) / 2
+    radius = float(np.linalg.norm(mesh.vertices - center, axis=1).max())
+    scale_mat = np.block([[radius * np.eye(3), center[:, None]], [np.zeros(3), 1.0]])
+    studio = Studio(mesh, seed)
+    matrices: dict[str, Any] = {}
+    with progress_bar("Rendering photos", "photos", num_views) as bar:
+        for index, camera in enumerate(orbit_cameras(center, radius, num_views, size)):
+            photo = studio.photograph(camera)
+            assert photo.mask is not None
+            for name, pixels in {"image": photo.rgb, "mask": photo.mask}.items():
+                with write_whole(folder / name / f"{index:03d}.png") as file:
+                    Image.fromarray(pixels).save(file, "png")
+            intrinsics = np.eye(4)
+            intrinsics[:3, :3] = camera.intrinsics
+            intrinsics[:2, 2] -= 0.5  # IDR's pixel centres are at whole numbers.
+            matrices[f"world_mat_{index}"] = intrinsics @ camera.world_to_camera
+            matrices[f"scale_mat_{index}"] = scale_mat
+            bar.update()
+    with write_whole(folder / "cameras.npz") as file:
+        np.savez(file, **matrices)
+    reference = folder / "reference.ply"
+    mesh.save(reference)
+    return reference

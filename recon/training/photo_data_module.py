@@ -1,0 +1,131 @@
+"""Feeding photos to a Lightning module, one view and its neighbours a step."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule
+from torch import Tensor
+
+from recon.data.photos.neighbors import neighbor_views
+from recon.data.photos.pyramid import PhotoPyramids
+from recon.geometry import Camera, PhotoScene, View
+
+
+@dataclass(frozen=True, eq=False)
+class PosedPhoto:
+    """A view at one level of its pyramid. Its tensors may be shared with a cache, so do not write to them.
+
+    Attributes:
+        index: Into the scene's `views` or, in validation, its `held_out`.
+        camera: At the size of the tensors.
+        rgb: [H, W, 3] uint8.
+        mask: [H, W] uint8, how much of each pixel the object covers.
+    """
+
+    index: int
+    camera: Camera
+    rgb: Tensor
+    mask: Tensor | None
+
+    def to(self, device: torch.device) -> Self:
+        return replace(
+            self, rgb=self.rgb.to(device), mask=None if self.mask is None else self.mask.to(device)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PhotoBatch:
+    """The view of one step and its neighbours, best first, all halved `level` times."""
+
+    step: int
+    level: int
+    view: PosedPhoto
+    neighbors: tuple[PosedPhoto, ...]
+
+    def to(self, device: torch.device) -> Self:
+        return replace(
+            self, view=self.view.to(device), neighbors=tuple(view.to(device) for view in self.neighbors)
+        )
+
+
+class PhotoDataModule(LightningDataModule):
+    """One epoch of `num_steps` batches, each a function of the seed and its step alone, so resuming is exact.
+
+    Args:
+        scene: Its `views` are trained on, each once in every `len(views)` steps, and its `held_out` validated.
+        num_steps: The length of the run.
+        seed: Of the order of the views.
+        num_neighbors: Views that accompany each one, for multi-view losses.
+        levels: Pairs of a fraction of the run, ascending from 0, and how often photos are halved from then on.
+        cache_gb: Memory for decoded photos. Those that do not fit are read again.
+    """
+
+    def __init__(
+        self,
+        scene: PhotoScene,
+        *,
+        num_steps: int,
+        seed: int,
+        num_neighbors: int = 0,
+        levels: Sequence[tuple[float, int]] = ((0.0, 0),),
+        cache_gb: float = 2.0,
+    ) -> None:
+        super().__init__()
+        starts = [start for start, _ in levels]
+        if starts[:1] != [0] or starts != sorted(starts) or any(level < 0 for _, level in levels):
+            raise ValueError(f"levels must be (fraction, level >= 0) pairs, ascending from 0, got {levels}")
+        self.scene = scene
+        self.num_steps = num_steps
+        self.next_step = 0  # Not the trainer's global_step, which counts optimiser steps.
+        self._seed = seed
+        self._levels = levels
+        self._neighbors = neighbor_views(scene, num_neighbors)
+        self._pyramids = PhotoPyramids(int(cache_gb * 1e9))
+
+    def batch(self, step: int) -> PhotoBatch:
+        views = self.scene.views
+        round_number, position = divmod(step, len(views))
+        index = np.random.default_rng([self._seed, round_number]).permutation(len(views))[position]
+        level = next(level for start, level in reversed(self._levels) if step >= start * self.num_steps)
+        view, *neighbors = (self._posed_photo(views, int(i), level) for i in (index, *self._neighbors[index]))
+        return PhotoBatch(step, level, view, tuple(neighbors))
+
+    def held_out_photo(self, index: int) -> PosedPhoto:
+        """At the level on which the run ends, so that scores along the run are comparable."""
+        return self._posed_photo(self.scene.held_out, index, self._levels[-1][1])
+
+    def _posed_photo(self, views: Sequence[View], index: int, level: int) -> PosedPhoto:
+        camera, photo = self._pyramids.get(views[index], level)
+        mask = None if photo.mask is None else torch.from_numpy(photo.mask)
+        return PosedPhoto(index, camera, torch.from_numpy(photo.rgb), mask)
+
+    def train_dataloader(self) -> "_RemainingBatches":
+        return _RemainingBatches(self)
+
+    def val_dataloader(self) -> torch.utils.data.DataLoader:
+        indices: Any = range(len(self.scene.held_out))
+        return torch.utils.data.DataLoader(indices, batch_size=None, collate_fn=self.held_out_photo)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"next_step": self.next_step}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.next_step = state_dict["next_step"]
+
+
+class _RemainingBatches:
+    """Starts where a checkpoint stopped. As it has a length, Lightning fetches no batch ahead."""
+
+    def __init__(self, module: PhotoDataModule) -> None:
+        self._module = module
+
+    def __len__(self) -> int:
+        return self._module.num_steps
+
+    def __iter__(self) -> Iterator[PhotoBatch]:
+        for step in range(self._module.next_step, self._module.num_steps):
+            self._module.next_step = step + 1
+            yield self._module.batch(step)
