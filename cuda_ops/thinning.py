@@ -71,7 +71,7 @@ def _decide(
                 _sweep(points, turns, boxes, leaf_size, radius, point, True, alive)
 
 
-def thin(points: Tensor, turns: Tensor, radius: float) -> Tensor:
+def thin(points: Tensor, turns: Tensor, radius: float, *, coherent: bool = False) -> Tensor:
     """Visit points in turn. One that is still alive is kept, and kills the others within the radius.
 
     The result is that of visiting them one by one. With random turns it takes about log N parallel rounds
@@ -81,6 +81,7 @@ def thin(points: Tensor, turns: Tensor, radius: float) -> Tensor:
         points: [N, 3] finite float64.
         turns: [N] distinct int32. The lowest is visited first.
         radius: Positive, and inclusive.
+        coherent: Consecutive rows are already close together, so skip sorting them. Affects speed alone.
 
     Returns:
         [N] whether each point is kept.
@@ -88,15 +89,17 @@ def thin(points: Tensor, turns: Tensor, radius: float) -> Tensor:
     >>> thin(torch.tensor([[0.0, 0, 0], [1, 0, 0], [2, 0, 0]]).double(), torch.arange(3).int(), 1.0)
     tensor([ True, False,  True])
     """
-    is_kept = torch.zeros(len(points), dtype=torch.bool, device=points.device)
     if not len(points):
-        return is_kept
-    order = hilbert_order(points.float())
-    points, turns = points.index_select(0, order), turns.index_select(0, order)
+        return torch.empty_like(turns, dtype=torch.bool)
+    if not coherent:
+        order = hilbert_order(points.float())
+        is_kept = thin(points[order], turns[order], radius, coherent=True)
+        return torch.empty_like(is_kept).index_copy_(0, order, is_kept)
+    points, turns = points.contiguous(), turns.contiguous()
     boxes = build_boxes(rounded := points.float(), rounded, _LEAF_SIZE)
     alive, kept = torch.ones_like(turns), torch.zeros_like(turns)
     pending = torch.arange(len(points), dtype=torch.int32, device=points.device)
     while len(pending):
         _decide(points, turns, boxes, _LEAF_SIZE, radius, pending, alive, kept)
         pending = pending[alive.index_select(0, pending) > kept.index_select(0, pending)]
-    return is_kept.index_copy_(0, order, kept.bool())
+    return kept.bool()

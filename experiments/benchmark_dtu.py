@@ -35,7 +35,7 @@ def terrain(side: float, resolution: int) -> np.ndarray:
 
 
 def write_scan(root: Path, scale: float) -> None:
-    """Write a scan of 3M x `scale` points, a faulty mesh of 2M x `scale` faces, and a mesh of one huge face."""
+    """Write a scan of 3M x `scale` points, a faulty mesh of 2M x `scale` faces, and one huge triangle."""
     rng, side = np.random.default_rng(0), 350 * scale**0.5
     reference = terrain(side, round((3e6 * scale) ** 0.5))
     reference += rng.normal(0, 0.02, reference.shape)
@@ -84,7 +84,7 @@ def score_on_scikit_learn(root: Path) -> dict[str, float]:
     return {"chamfer": float(there[there < 20].mean() + back[back < 20].mean()) / 2}
 
 
-def measure(output_dir: Path, *arguments: str | Path) -> dict[str, float]:
+def measure(output_dir: Path, *arguments: str) -> dict[str, float]:
     """Run Python with the arguments, which must leave a metrics.json in `output_dir`."""
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
@@ -120,8 +120,14 @@ def main() -> None:
         subprocess.run(
             [sys.executable, __file__, f"--write-scan={root}", f"--scale={options.scale}"], check=True
         )
-        ours = [EVAL_SCRIPT, "protocol=dtu", f"data.root={root}", "data.scene=scan1", f"hydra.run.dir={root}"]
-        contenders = {
+        ours = [
+            str(EVAL_SCRIPT),
+            "protocol=dtu",
+            f"data.root={root}",
+            "data.scene=scan1",
+            f"hydra.run.dir={root}",
+        ]
+        contenders: dict[str, list[str]] = {
             "recon, one huge triangle": [
                 *ours,
                 f"mesh={root}/huge_triangle.ply",

@@ -29,30 +29,32 @@ class _SearchFrame:
         return torch.from_numpy(mapped)
 
 
-def spatial_order(points: np.ndarray) -> np.ndarray:
-    """The [N] rows that put [N, 3] points, N > 0, next to their neighbours."""
-    return hilbert_order(_SearchFrame(points)(points)).numpy()
+def sorted_in_space(points: np.ndarray) -> np.ndarray:
+    """[N, 3] points in an order that puts them beside their neighbours. It makes any subset `coherent`."""
+    if not len(points):
+        return points
+    return points.take(hilbert_order(_SearchFrame(points)(points)).numpy(), axis=0)
 
 
 class PointIndex:
-    """Finds the nearest of [N, 3] points, N > 0.
+    """The nearest of [N, 3] points, N > 0. `coherent` saves sorting what is `sorted_in_space` already.
 
     >>> PointIndex(np.array([[5e6, 0, 0], [5e6 + 1, 0, 0]])).nearest(np.array([[5e6 + 0.875, 0, 0]]))
     (array([0.125]), array([1], dtype=int32))
     """
 
-    def __init__(self, points: np.ndarray) -> None:
-        self.points = points
+    def __init__(self, points: np.ndarray, *, coherent: bool = False) -> None:
+        self._points = points
         self._frame = _SearchFrame(points)
-        self._tree = NeighborTree(self._frame(points))
+        self._tree = NeighborTree(self._frame(points), coherent=coherent)
 
     def nearest(self, queries: np.ndarray, *, coherent: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The [Q] float64 distances and [Q] rows for [Q, 3] queries; `coherent` if in `spatial_order`."""
+        """The [Q] float64 distances and [Q] rows for [Q, 3] queries."""
         rows = self._tree.query(self._frame(queries), 1, coherent=coherent)[1][:, 0].numpy()
         distances = np.empty(len(rows))
         for start in range(0, len(rows), _BLOCK):
             block = slice(start, start + _BLOCK)
-            offsets = np.subtract(queries[block], self.points.take(rows[block], axis=0), dtype=np.float64)
+            offsets = np.subtract(queries[block], self._points.take(rows[block], axis=0), dtype=np.float64)
             distances[block] = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
         return distances, rows
 

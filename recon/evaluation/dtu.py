@@ -7,7 +7,7 @@ import torch
 
 from cuda_ops.thinning import thin
 from recon.errors import ReconError
-from recon.evaluation.distances import PointIndex
+from recon.evaluation.distances import PointIndex, sorted_in_space
 from recon.evaluation.lattice import in_box, lattice_points
 from recon.evaluation.misalignment import describe_misalignment, misalignment_warnings
 from recon.evaluation.result import Comparison, Errors, Result, scores_below
@@ -39,10 +39,12 @@ class Observability:
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """[N] whether each of [N, 3] points is in an observed cell."""
-        cells = ((points - self.box[0]) / self.cell_size).round().astype(np.int32)
-        observed = in_box(cells, np.zeros(3), np.array(self.grid.shape))
-        observed[observed] = self.grid[tuple(cells[observed].T)]
-        return observed
+        cells = np.array(
+            [np.rint((axis - low) / self.cell_size) for axis, low in zip(points.T, self.box[0], strict=True)],
+            np.int32,
+        )
+        in_grid = in_box(cells.T, np.zeros(3, np.int32), np.array(self.grid.shape, np.int32))
+        return in_grid & self.grid[tuple(cells * in_grid)]
 
 
 def score_dtu(
@@ -54,11 +56,12 @@ def score_dtu(
     the order of thinning.
     """
     points = _thinned_points(predicted, reference, observability, seed)
-    observed = points[observability.contains(points)]
-    above = reference[reference @ plane[:3] + plane[3] > 0]
+    observed = points.compress(observability.contains(points), axis=0)
+    reference = sorted_in_space(reference)
+    above = reference.compress(reference @ plane[:3] + plane[3] > 0, axis=0)
     if len(observed) and len(above):
-        accuracy = PointIndex(reference).nearest(observed)[0]
-        completeness = PointIndex(points).nearest(above)[0]
+        accuracy = PointIndex(reference, coherent=True).nearest(observed, coherent=True)[0]
+        completeness = PointIndex(points, coherent=True).nearest(above, coherent=True)[0]
         if scores := scores_below(accuracy, completeness, MAX_DISTANCE):
             comparison = Comparison(
                 Errors(observed, accuracy), Errors(above, completeness), _FIGURE_THRESHOLD
@@ -72,7 +75,7 @@ def score_dtu(
 def _thinned_points(
     predicted: Surface, reference: np.ndarray, observability: Observability, seed: int
 ) -> np.ndarray:
-    """The [N, 3] thinned samples in the protocol's loose box, less those that cannot affect the score."""
+    """The [N, 3] thinned samples in the loose box, sorted in space, less those that cannot count."""
     lower, upper = observability.box[0] - 60, observability.box[1] + 120  # The margins really are unequal.
     # Only points in the grid count for accuracy, and only those near the reference for completeness.
     grid = observability.box[0] + observability.cell_size * np.array([[-1] * 3, observability.grid.shape])
@@ -82,9 +85,10 @@ def _thinned_points(
 
     region = lower - _THINNING_MARGIN, upper + _THINNING_MARGIN
     points = stored_points(predicted)
-    points = points[in_box(points, *region)].astype(np.float64, copy=False)
+    points = points.compress(in_box(points, *region), axis=0).astype(np.float64, copy=False)
     if isinstance(predicted, Mesh):
         points = np.concatenate([points, lattice_points(predicted, SPACING, *region)])
+    points = sorted_in_space(points)
     turns = np.random.default_rng(seed).permutation(len(points)).astype(np.int32)
-    kept = thin(torch.from_numpy(points), torch.from_numpy(turns), SPACING).numpy()
-    return points[kept & in_box(points, lower, upper)]
+    kept = thin(torch.from_numpy(points), torch.from_numpy(turns), SPACING, coherent=True).numpy()
+    return points.compress(kept & in_box(points, lower, upper), axis=0)

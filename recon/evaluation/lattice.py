@@ -22,8 +22,8 @@ def lattice_points(mesh: Mesh, spacing: float, lower: np.ndarray, upper: np.ndar
     """
     blocks, total = [np.empty((0, 3))], 0
     for start in range(0, len(mesh.faces), _BLOCK):
-        corners = (mesh.vertices.take(corner, axis=0) for corner in mesh.faces[start : start + _BLOCK].T)
-        for points in _sample(*corners, spacing=spacing, lower=lower, upper=upper):
+        corners = mesh.vertices.take(mesh.faces[start : start + _BLOCK].T, axis=0).mT
+        for points in _sample(np.ascontiguousarray(corners), spacing, lower, upper):
             blocks.append(points)
             total += len(points)
             if total > _MAX_POINTS:
@@ -35,33 +35,37 @@ def lattice_points(mesh: Mesh, spacing: float, lower: np.ndarray, upper: np.ndar
 
 
 def _sample(
-    *corners: np.ndarray, spacing: float, lower: np.ndarray, upper: np.ndarray
+    corners: np.ndarray, spacing: float, lower: np.ndarray, upper: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Blocks of points origin + a * first + b * second, with a = (i + 0.5) / n1 and b = (j + 0.5) / n2."""
+    """Blocks of points origin + a * first + b * second, with a = (i + 0.5) / n1 and b = (j + 0.5) / n2.
+
+    The corners are [corner, axis, face]: NumPy is several times faster with the long axis last.
+    """
     origin, first, second = corners[0], corners[1] - corners[0], corners[2] - corners[0]
-    normal = np.cross(first, second)
-    length1, length2, area = (np.sqrt((vectors * vectors).sum(axis=1)) for vectors in (first, second, normal))
+    normal = np.cross(first, second, axis=0)
+    length1, length2, area = (np.linalg.norm(vectors, axis=0) for vectors in (first, second, normal))
     with np.errstate(divide="ignore", invalid="ignore"):
         step = spacing * np.sqrt(length1 * length2 / area)
         n1, n2 = np.floor(length1 / step), np.floor(length2 / step)
-    adds = (area > 0) & (n1 > 0) & (n2 > 0) & (n1 * n2 > 2)  # Smaller lattices have no point with a + b < 1.
+    adds = (area > 0) & (n1 * n2 > 1)
     origin, first, second, normal, area, n1, n2 = (
-        values[adds] for values in (origin, first, second, normal, area, n1, n2)
+        values.compress(adds, axis=-1) for values in (origin, first, second, normal, area, n1, n2)
     )
 
     # `a` is linear in space, so the box bounds it. Rounding outwards leaves the exact tests to the end.
-    slope = np.cross(second, normal) / area[:, None] ** 2
-    middle, reach = np.vecdot(slope, (lower + upper) / 2 - origin), abs(slope) @ ((upper - lower) / 2)
+    low, high = lower[:, None] - 1e-9, upper[:, None] + 1e-9
+    slope = np.cross(second, normal, axis=0) / area**2
+    middle, reach = (slope * ((low + high) / 2 - origin)).sum(axis=0), (upper - lower) / 2 @ abs(slope)
     for face, i in _ranges(middle - reach, middle + reach, n1):
         a = (i + 0.5) / n1[face]
-        starts, along = origin[face] + a[:, None] * first[face], second[face]
+        starts, along = origin.take(face, axis=1) + a * first.take(face, axis=1), second.take(face, axis=1)
         divisor = np.where(along == 0, 1e-30, along)
-        to_lower, to_upper = (lower - 1e-9 - starts) / divisor, (upper + 1e-9 - starts) / divisor
-        b_min, b_max = np.minimum(to_lower, to_upper).max(axis=1), np.maximum(to_lower, to_upper).min(axis=1)
+        to_low, to_high = (low - starts) / divisor, (high - starts) / divisor
+        b_min, b_max = np.minimum(to_low, to_high).max(axis=0), np.maximum(to_low, to_high).min(axis=0)
         for row, j in _ranges(b_min, np.minimum(b_max, 1 - a), n2[face]):
             b = (j + 0.5) / n2[face[row]]
-            points = starts[row] + b[:, None] * along[row]
-            yield points[(a[row] + b < 1) & in_box(points, lower, upper)]
+            points = (starts.take(row, axis=1) + b * along.take(row, axis=1)).T
+            yield points.compress((a[row] + b < 1) & in_box(points, lower, upper), axis=0)
 
 
 def _ranges(low: np.ndarray, high: np.ndarray, n: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

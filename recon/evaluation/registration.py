@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recon.evaluation.distances import PointIndex, spatial_order
+from recon.evaluation.distances import PointIndex, sorted_in_space
 
 
 def transformed(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -59,7 +59,7 @@ def iterate_closest_points(source: np.ndarray, target: np.ndarray, radius: float
     matrix, iterations = np.eye(4), 0
     if not len(source):
         return matrix, iterations
-    index, source = PointIndex(target), source[spatial_order(source)]
+    index, source = PointIndex(target), sorted_in_space(source)
     fitness = -1.0
     while iterations < 30:
         distances, rows = index.nearest(source, coherent=True)

@@ -39,7 +39,7 @@ class Protocol(Settings):
         if path is not None:
             reference = read_geometry(path)
             _require_finite(reference, str(path))
-            if is_empty(reference) or not np.ptp(stored_points(reference), axis=0).any():
+            if is_empty(reference) or not any(map(np.ptp, stored_points(reference).T)):
                 raise ReconError(f"{path} has no extent, so it cannot be a reference. Give the true surface.")
             return Scorer(self, path, self._bind(reference, path))
         if not required:

@@ -82,7 +82,7 @@ def _align_trajectory(trajectory: Path, scan: Path, colmap_to_scan: np.ndarray, 
             "Give a finite pose for each photo, sorted by name, and the identity for one without."
         )
     matrix, num_inliers = align_cameras(ours, transformed(theirs, colmap_to_scan), seed)
-    if num_inliers < max(3, len(ours) / 4) or not np.linalg.det(matrix) > 0:
+    if num_inliers < max(min(6, len(ours)), len(ours) / 4) or not np.linalg.det(matrix) > 0:
         raise ReconError(
             f"The cameras of {trajectory} do not fit those of {reference_log}: {num_inliers} of {len(ours)} "
             "agree at best. Give camera-to-world matrices of this scene, in the order of the photos' names."
