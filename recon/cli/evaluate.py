@@ -13,6 +13,8 @@ from recon.errors import ReconError
 from recon.training.run_folder import RunFolder
 from recon.training.scoring import summarise
 
+_SCENE_KEYS = {"data", "data.root", "data.scene"}
+
 
 def main() -> None:
     run_app("eval", _evaluate)
@@ -47,7 +49,7 @@ def _inherit_reference(cfg: DictConfig, run_config: dict[str, Any], typed_keys: 
     """Take from the run what the command line leaves open."""
     stored = OmegaConf.create(run_config)
     keys = {"seed", "data.root", "data.scene", "reference"}
-    if typed_keys & {"data", "data.root", "data.scene"}:
+    if typed_keys & _SCENE_KEYS:
         keys.remove("reference")  # The run's reference belongs to its own root and scene.
     for key in keys - typed_keys:
         if (value := OmegaConf.select(stored, key)) is not None:
@@ -62,8 +64,11 @@ def _choose_protocol(cfg: DictConfig, stored: dict[str, Any], typed_keys: set[st
     if name not in files:
         raise ReconError(f"{cfg.run} names the unknown protocol '{name}'. Choose one with protocol=NAME.")
     protocol = OmegaConf.load(files[name])
+    from_top_level = {"seed", "trajectory"} & typed_keys
+    if typed_keys & {"reference", *_SCENE_KEYS}:
+        from_top_level |= {"reference", "root", "scene"}
     for key in map(str, protocol):
-        if key in stored and not key.startswith("_") and not OmegaConf.is_interpolation(protocol, key):
+        if key in stored and key not in {"_target_", *from_top_level}:
             OmegaConf.update(protocol, key, stored[key])
     for key in cfg.protocol:
         if f"protocol.{key}" in typed_keys:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from recon.evaluation.distances import PointIndex, sorted_in_space
+from recon.progress import progress_bar
 
 
 def transformed(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -61,12 +62,14 @@ def iterate_closest_points(source: np.ndarray, target: np.ndarray, radius: float
         return matrix, iterations
     index, source = PointIndex(target), sorted_in_space(source)
     fitness = -1.0
-    while iterations < 30:
-        distances, rows = index.nearest(source, coherent=True)
-        paired = np.flatnonzero(distances < radius)
-        previous, fitness = fitness, len(paired) / len(source)
-        if abs(fitness - previous) < 1e-6 or len(paired) < 3:
-            break
-        step = fit_similarity(source.take(paired, axis=0), target.take(rows[paired], axis=0))
-        source, matrix, iterations = transformed(source, step), step @ matrix, iterations + 1
+    with progress_bar("Aligning", "points") as bar:
+        while iterations < 30:
+            distances, rows = index.nearest(source, coherent=True)
+            paired = np.flatnonzero(distances < radius)
+            previous, fitness = fitness, len(paired) / len(source)
+            if abs(fitness - previous) < 1e-6 or len(paired) < 3:
+                break
+            step = fit_similarity(source.take(paired, axis=0), target.take(rows[paired], axis=0))
+            source, matrix, iterations = transformed(source, step), step @ matrix, iterations + 1
+            bar.update(len(source))
     return matrix, iterations

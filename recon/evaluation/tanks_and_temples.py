@@ -1,6 +1,5 @@
 """The Tanks and Temples protocol (Knapitsch et al., 2017), as its toolbox computes it, in metres."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +12,6 @@ from recon.evaluation.registration import fit_similarity_robustly, iterate_close
 from recon.evaluation.result import Comparison, Errors, Result, f_score
 from recon.evaluation.surfaces import Surface, stored_points
 from recon.geometry import Mesh
-from recon.progress import progress_bar
 
 _MAX_ICP_POINTS = 4_000_000
 _BLOCK = 1 << 16
@@ -93,21 +91,20 @@ def score_tanks_and_temples(
     if with_centroids and isinstance(predicted, Mesh):
         points = np.concatenate([points, sum(points[corner] for corner in predicted.faces.T) / 3])
     start = matrix = np.eye(4) if coarse is None else coarse
-    theirs, iterations = voxel_means(reference, tau / 2), []
-    # How each stage reduces the prediction and the reference, and how far it looks for pairs.
-    stages: list[tuple[Callable[[np.ndarray], np.ndarray], Callable[[], np.ndarray], float]] = [
-        (partial(voxel_means, size=tau), lambda: voxel_means(reference, tau), 80 * tau),
-        (partial(voxel_means, size=tau / 2), lambda: theirs, 20 * tau),
-        (_every_kth, lambda: _every_kth(reference), 2 * tau),
-    ]
-    with progress_bar("Aligning", "stages", len(stages)) as bar:
-        for reduce, target, radius in [] if coarse is None else stages:
-            step, count = iterate_closest_points(reduce(volume.crop(points, matrix)), target(), radius)
+    iterations = []
+    if coarse is not None:
+        for reduce, radius in (
+            (partial(voxel_means, size=tau), 80 * tau),
+            (partial(voxel_means, size=tau / 2), 20 * tau),
+            (_every_kth, 2 * tau),
+        ):
+            step, count = iterate_closest_points(
+                reduce(volume.crop(points, matrix)), reduce(reference), radius
+            )
             matrix = step @ matrix
             iterations.append(count)
-            bar.update()
 
-    ours = voxel_means(volume.crop(points, matrix), tau / 2)
+    ours, theirs = voxel_means(volume.crop(points, matrix), tau / 2), voxel_means(reference, tau / 2)
     precision, recall, comparison = 0.0, 0.0, None
     if len(ours):
         accuracy, completeness = PointIndex(theirs).nearest(ours)[0], PointIndex(ours).nearest(theirs)[0]

@@ -94,6 +94,17 @@ def test_mistakes_are_explained(run, tmp_path, monkeypatch, overrides, phrase):
     assert phrase in refusal(tmp_path / "out", *overrides.split())
 
 
+def test_a_failed_score_leaves_no_earlier_one_behind(run, tmp_path):
+    evaluate(tmp_path / "out", f"run={run}", "protocol.figures=true")
+    write_geometry(run / "mesh.ply", np.full((1, 3), np.nan))
+    assert "not finite" in refusal(tmp_path / "out", f"run={run}")
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_setting_of_another_protocol_is_refused(run, tmp_path):
+    assert "protocol.tau is not a setting" in refusal(tmp_path / "out", f"run={run}", "protocol.tau=1")
+
+
 def test_an_unfinished_run_is_refused(run, tmp_path):
     (run / "mesh.ply").unlink()
     assert "no mesh yet" in refusal(tmp_path / "out", f"run={run}")

@@ -14,6 +14,7 @@ from recon.evaluation.dtu import Observability, score_dtu
 from recon.evaluation.lattice import in_box, lattice_points
 from recon.geometry import Mesh, PointCloud
 from recon.geometry.writing import write_geometry
+from recon.training.run_folder import RunFolder
 from tests.evaluation.command import evaluate, refusal
 from tests.evaluation.shapes import cube, joined, moved, saved, sphere, square
 
@@ -137,6 +138,19 @@ def test_the_reference_file_alone_finds_its_scan(command, tmp_path):
         *command[:3], f"reference={tmp_path}/Points/stl/stl007_total.ply", "protocol.figures=false"
     )
     assert metrics["chamfer"] == pytest.approx(0.51, abs=0.01)
+
+
+def test_a_run_keeps_its_own_root_for_the_reference(command, tmp_path):
+    stored = {"name": "dtu", "root": str(tmp_path), "scene": "scan7", "cull": "mask24", "figures": False}
+    RunFolder(tmp_path).write_record({"config": {"data": {"root": "photos"}, "protocol": stored}})
+    assert evaluate(command[0], f"run={tmp_path}")["protocol"]["cull"] == "mask24"
+    assert evaluate(command[0], f"run={tmp_path}", "protocol.cull=none")["protocol"]["cull"] == "none"
+
+
+def test_the_root_may_hold_several_datasets(command, tmp_path):
+    (tmp_path / "all").mkdir()
+    (tmp_path / "all/dtu").symlink_to(tmp_path)
+    assert evaluate(*command, f"data.root={tmp_path}/all", "protocol.figures=false")["chamfer"] < 0.52
 
 
 @pytest.mark.parametrize("scale", [0.001, 1000])

@@ -11,13 +11,15 @@ from pydantic import Field, NonNegativeInt
 
 from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
-from recon.evaluation.result import Result
+from recon.evaluation.result import Comparison, Result
 from recon.evaluation.surfaces import Surface, is_empty, stored_points
 from recon.files import write_json
 from recon.settings import Settings
 
 Evaluate = Callable[[Surface], Result]
 SampleCount = Annotated[int, Field(ge=1, le=20_000_000)]
+
+_FIGURES = ("accuracy.ply", "completeness.ply", "precision_recall.png")
 
 
 class Protocol(Settings):
@@ -42,6 +44,10 @@ class Protocol(Settings):
             if is_empty(reference) or not any(map(np.ptp, stored_points(reference).T)):
                 raise ReconError(f"{path} has no extent, so it cannot be a reference. Give the true surface.")
             return Scorer(self, path, self._bind(reference, path))
+        if (
+            self.root and (self.root / self.name).is_dir()
+        ):  # As for inputs, the root may hold several datasets.
+            return self.model_copy(update={"root": self.root / self.name}).prepare(required=required)
         if not required:
             return None
         if candidates:
@@ -77,6 +83,10 @@ class Scorer:
         Returns:
             The content of metrics.json: the scores by name, `protocol` (its record) and `warnings`.
         """
+        metrics_path, figure_paths = output_dir / "metrics.json", [output_dir / name for name in _FIGURES]
+        if metrics_path.exists():  # An earlier score must not pass for this one, even if this one fails.
+            for path in (metrics_path, *figure_paths):
+                path.unlink(missing_ok=True)
         _require_finite(mesh, str(source or "The mesh"))
         result = self.evaluate(mesh)
         settings = self.protocol.model_dump(mode="json", exclude={"root", "figures"})
@@ -84,23 +94,18 @@ class Scorer:
         metrics = {**result.scores, "protocol": record, "warnings": result.warnings}
         if source:
             metrics["mesh"] = str(source)
-        self._write_figures(result, output_dir)
-        write_json(output_dir / "metrics.json", metrics)
+        if self.protocol.figures and result.comparison:
+            self._write_figures(result.comparison, result.units, figure_paths)
+        write_json(metrics_path, metrics)
         return metrics
 
-    def _write_figures(self, result: Result, output_dir: Path) -> None:
-        paths = [output_dir / name for name in ("accuracy.ply", "completeness.ply", "precision_recall.png")]
-        if not self.protocol.figures or result.comparison is None:
-            for path in paths:  # Those of an earlier score would pass for this one's.
-                path.unlink(missing_ok=True)
-            return
+    def _write_figures(self, comparison: Comparison, units: str, paths: list[Path]) -> None:
         from recon.evaluation.figures import write_error_cloud, write_precision_recall_plot
 
-        comparison = result.comparison
         title = f"{self.protocol.name}: {self.protocol.scene or self.reference_path.name}"
         write_error_cloud(paths[0], comparison.accuracy, comparison.threshold)
         write_error_cloud(paths[1], comparison.completeness, comparison.threshold)
-        write_precision_recall_plot(paths[2], comparison, title, result.units)
+        write_precision_recall_plot(paths[2], comparison, title, units)
 
 
 def _require_finite(surface: Surface, name: str) -> None:
