@@ -38,8 +38,8 @@ def fit_normals(points: np.ndarray, towards: np.ndarray, num_neighbors: int = 16
 def _thinnest_direction(patches: torch.Tensor, towards: torch.Tensor) -> torch.Tensor:
     """[B, 3] unit directions of least variance in [B, K, 3] patches, on the side of [3] `towards`.
 
-    That direction dominates the covariance's adjugate, so a high power of the adjugate turns `towards` onto it,
-    and keeps its side. This is several times faster than a batched eigendecomposition.
+    That direction dominates the covariance's adjugate, so a high power of the adjugate turns `towards` onto
+    it, and keeps its side. This is several times faster than a batched eigendecomposition.
     """
     offsets = patches - patches.mean(dim=1, keepdim=True)
     covariance = _unit_trace(offsets.mT @ offsets)

@@ -55,7 +55,7 @@ def _read_placements(path: Path) -> list[tuple[Path, np.ndarray]]:
 
 
 def _rotation(xyzw: np.ndarray) -> np.ndarray:
-    """The [3, 3] matrix of a Hamilton quaternion. SciPy's takes longer to import than the scans take to read."""
+    """The [3, 3] matrix of a Hamilton quaternion, without the wait for importing SciPy."""
     *axis, w = xyzw / np.linalg.norm(xyzw)
     cross = np.cross(np.eye(3), axis)
     return np.eye(3) + 2 * w * cross + 2 * cross @ cross

@@ -41,8 +41,9 @@ class DataSource(Settings):
     def _check_path(self) -> Self:
         if self.path is None and self.root and self.scene:
             raise ValueError(
-                f"Found no scene {self.scene} in {self.root}. Check data.root and data.scene, and that data= names "
-                """the dataset. Quote a name that reads as a number twice: 'data.scene="2024_01"'."""
+                f"Found no scene {self.scene} in {self.root}. Check data.root and data.scene, and that "
+                "data= names the dataset. Quote a name that reads as a number twice: "
+                """'data.scene="2024_01"'."""
             )
         if self.path is None:
             raise ValueError(
@@ -53,7 +54,7 @@ class DataSource(Settings):
         return self
 
     def load(self, seed: int) -> PointCloud | PhotoScene:
-        """Read and check the input, in the dataset's frame and units. `seed` fixes the sampling and the noise."""
+        """Read and check the input, in the dataset's frame and units. `seed` fixes sampling and noise."""
         assert self.path is not None
         if camera_file := find_camera_file(self.path):
             if self.num_points or self.noise:
@@ -94,8 +95,8 @@ def _find_point_file(folder: Path) -> Path:
     files = [file for pattern in ("pointcloud.npz", "*.conf", "data/*.conf") for file in folder.glob(pattern)]
     if len(files) != 1:
         raise ReconError(
-            f"The layout of {folder} is unknown. Set data.path to one cloud or mesh, or to one scene's folder of "
-            f"photos with cameras: {KNOWN_LAYOUTS}."
+            f"The layout of {folder} is unknown. Set data.path to one cloud or mesh, or to one scene's "
+            f"folder of photos with cameras: {KNOWN_LAYOUTS}."
         )
     return files[0]
 

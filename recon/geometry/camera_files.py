@@ -21,8 +21,8 @@ def read_idr_cameras(path: Path) -> tuple[np.ndarray, Similarity]:
     """Read a cameras.npz.
 
     Returns:
-        [V, 3, 4] projections from the world to pixels, whose centres are at whole numbers, and `scale_mat`: the
-        map from the frame in which the object fills the unit sphere to the world.
+        [V, 3, 4] projections from the world to pixels, whose centres are at whole numbers, and
+        `scale_mat`: the map from the frame in which the object fills the unit sphere to the world.
     """
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
@@ -42,6 +42,6 @@ def read_trajectory(path: Path) -> np.ndarray:
         return np.array(path.read_bytes().split(), np.float64).reshape(-1, 19)[:, 3:].reshape(-1, 4, 4)
     except (OSError, ValueError) as error:
         raise ReconError(
-            f"Cannot read {path}: it is missing or damaged. Give a .log file with five lines for each camera: "
-            "three integers, then a 4 x 4 matrix."
+            f"Cannot read {path}: it is missing or damaged. Give a .log file with five lines for each "
+            "camera: three integers, then a 4 x 4 matrix."
         ) from error

@@ -48,7 +48,8 @@ class Bounds:
         [5000000.000,0.000,0.000,5000002.000,1.000,0.333] (from masks)
         """
         decimals = max(0, 3 - int(np.floor(np.log10((self.upper - self.lower).max()))))
-        return f"[{','.join(f'{value:.{decimals}f}' for value in (*self.lower, *self.upper))}] (from {self.source})"
+        corners = ",".join(f"{value:.{decimals}f}" for value in (*self.lower, *self.upper))
+        return f"[{corners}] (from {self.source})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,5 +94,5 @@ class PhotoScene:
     def __str__(self) -> str:
         parts = [f"{len(self.views)} views {'with' if self.has_masks else 'without'} masks"]
         parts += [f"{len(self.held_out)} held out"] if self.held_out else []
-        parts += [f"{len(self.skipped)} frames without a photo skipped"] if self.skipped else []
+        parts += [f"{len(self.skipped)} skipped for lack of a photo"] if self.skipped else []
         return ", ".join([*parts, f"bounds {self.bounds}"])

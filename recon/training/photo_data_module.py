@@ -52,14 +52,14 @@ class PhotoBatch:
 
 
 class PhotoDataModule(LightningDataModule):
-    """One epoch of `num_steps` batches, each a function of the seed and its step alone, so resuming is exact.
+    """One epoch of `num_steps` batches. Each depends on the seed and its step alone.
 
     Args:
         scene: Its `views` are trained on, each once in every `len(views)` steps, and its `held_out` validated.
         num_steps: The length of the run.
         seed: Of the order of the views.
         num_neighbors: Views that accompany each one, for multi-view losses.
-        levels: Pairs of a fraction of the run, ascending from 0, and how often photos are halved from then on.
+        levels: Pairs of a fraction of the run, ascending from 0, and the pyramid level from then on.
         cache_gb: Memory for decoded photos. Those that do not fit are read again.
     """
 
@@ -107,7 +107,7 @@ class PhotoDataModule(LightningDataModule):
 
     def val_dataloader(self) -> torch.utils.data.DataLoader:
         indices: Any = range(len(self.scene.held_out))
-        return torch.utils.data.DataLoader(indices, batch_size=None, collate_fn=self.held_out_photo)
+        return torch.utils.data.DataLoader(indices, collate_fn=lambda batch: self.held_out_photo(*batch))
 
     def state_dict(self) -> dict[str, Any]:
         return {"next_step": self.next_step}

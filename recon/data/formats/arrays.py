@@ -28,7 +28,7 @@ def read_arrays(path: Path) -> Mesh | PointCloud:
         raise
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise FormatError(
-            "it is cut short, or holds Python objects, which are unsafe to load. Save plain arrays with NumPy."
+            "it is cut short, or holds Python objects, which are unsafe to load. Save plain arrays again."
         ) from None
 
 

@@ -1,6 +1,7 @@
 """Geomview's OFF, with its normals (NOFF) and colours (COFF), which trimesh drops."""
 
 import re
+from array import array
 from pathlib import Path
 
 import numpy as np
@@ -29,17 +30,17 @@ def read_off(path: Path) -> Mesh | PointCloud:
     try:
         rows = np.loadtxt(lines[:num_vertices], usecols=range(3 * (1 + has_normals + has_colors)), ndmin=2)
         polygons = _polygons(lines[num_vertices : num_vertices + num_faces])
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise FormatError(f"it is cut short or damaged ({error}). Copy or export it again.") from None
     normals, colors = rows[:, 3:6] if has_normals else None, rows[:, -3:] if has_colors else None
     return assemble(rows[:, :3], normals, colors, polygons.triangulate())
 
 
 def _polygons(lines: list[str]) -> Polygons:
-    counts, corners = [], []
+    counts, corners = array("q"), array("q")
     for count, *rest in map(str.split, lines):
         counts.append(int(count))
-        corners += rest[: counts[-1]]  # A colour may follow.
+        corners.extend(map(int, rest[: counts[-1]]))  # A colour may follow.
     if len(corners) != sum(counts):
         raise ValueError("a face lacks corners")
-    return Polygons(np.array(counts), np.array(corners, np.int64))
+    return Polygons(np.array(counts), np.array(corners))

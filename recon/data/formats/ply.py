@@ -114,7 +114,8 @@ class _Body:
         start = self._offset
         first_row = self._read_rows(element, min(element.num_rows, 1))
         self._offset = start
-        layout, lengths = [], {}
+        layout: list[tuple[str, str, tuple[int, ...]]] = []
+        lengths = {}
         for name, (kind, length_kind) in element.properties.items():
             if length_kind:
                 lengths[name] = len(first_row[name].corners)
@@ -174,7 +175,7 @@ def _triangles(tables: dict[str, dict[str, Any]]) -> np.ndarray | None:
 
 
 def _unroll_strips(strips: Polygons) -> np.ndarray:
-    """[F, 3] triangles of strips. A corner of -1 starts a new strip, and every second triangle is mirrored."""
+    """[F, 3] triangles. A corner of -1 starts a new strip, and every second triangle is mirrored."""
     corners = np.insert(strips.corners.astype(np.int64), strips.counts.cumsum().astype(np.int64), -1)
     position = np.arange(len(corners))
     is_mirrored = (position - np.maximum.accumulate(np.where(corners < 0, position, -1))) % 2 == 0

@@ -29,7 +29,7 @@ def from_unnamed_columns(table: np.ndarray) -> Mesh | PointCloud:
         for start in starts
         if (normals is None or abs(start - normals) >= 3) and _are_colors(sample[:, start : start + 3])
     ]
-    # Of four candidates, a constant last one is alpha. Otherwise the first is intensity, as scanners write it.
+    # Of four candidates, a constant last one is alpha. Otherwise the first is a scanner's intensity.
     if len(colors) > 1 and np.ptp(sample[:, colors[0] + 3]) > 0:
         colors.pop(0)
     return assemble(

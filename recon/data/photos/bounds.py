@@ -9,6 +9,7 @@ from recon.geometry import Bounds, Camera
 _MARGIN = 0.05  # Added on every side, as a share of the longest.
 _GRID_SIDE = 40
 _NUM_CARVINGS = 3
+_VIEWS_PER_VETO = 16  # So many masks that show a point outweigh one that does not.
 
 Silhouette = tuple[Camera, np.ndarray]  # With [H, W] whether the object is in each pixel.
 
@@ -32,33 +33,47 @@ def bounds_from_masks(silhouettes: Sequence[Silhouette]) -> Bounds | None:
     for _ in range(_NUM_CARVINGS):
         cell = (upper - lower) / _GRID_SIDE
         centers = lower + cell * (np.indices([_GRID_SIDE] * 3).reshape(3, -1).T + 0.5)
-        hull = _carve(centers, float(np.linalg.norm(cell)) / 2, cameras, gaps)
+        support = _count_support(centers, float(np.linalg.norm(cell)) / 2, cameras, gaps)
+        hull = centers[_grow_hull(support.reshape([_GRID_SIDE] * 3), len(cameras)).ravel()]
         lower, upper = hull.min(axis=0) - cell / 2, hull.max(axis=0) + cell / 2
     is_enclosed = (abs(np.stack([lower, upper]) - focus) < 0.99 * reach).all()
     return _with_margin(lower, upper, "masks") if is_enclosed else None
 
 
-def _carve(centers: np.ndarray, radius: float, cameras: list[Camera], gaps: list[np.ndarray]) -> np.ndarray:
-    """The [N, 3] centres of balls that may touch the object, given each pixel's distance to its mask.
+def _count_support(
+    centers: np.ndarray, radius: float, cameras: list[Camera], gaps: list[np.ndarray]
+) -> np.ndarray:
+    """[N] how many masks touch each ball about [N, 3] centres, or 0 if it is carved away.
 
-    The object may leave the frame, so a view has no say outside it. A few masks may be wrong.
+    `gaps` hold each pixel's distance to its mask. The object may leave the frame, so a view has no say
+    outside it, and a few masks may be wrong.
     """
-    num_seeing, num_against = np.zeros((2, len(centers)), int)
+    num_for, num_against = np.zeros((2, len(centers)), int)
     for camera, gap in zip(cameras, gaps, strict=True):
-        pixels, z_depth = camera.project(centers)
+        alive = np.flatnonzero(num_against <= len(cameras) // _VIEWS_PER_VETO)
+        pixels, z_depth = camera.project(centers[alive])
         pixel_radius = radius * camera.focal.max() / np.maximum(z_depth, radius) + 1
         inside = pixels.clip(0.5, np.subtract(camera.size, 0.5))
         overhang = np.hypot(*(pixels - inside).T)
         column, row = inside.astype(int).T
-        is_seen = (z_depth > radius) & (overhang < pixel_radius)
-        num_seeing += is_seen
-        num_against += is_seen & (overhang == 0) & (gap[row, column] > pixel_radius)
-        is_alive = num_against <= len(cameras) // 16
-        centers, num_seeing, num_against = centers[is_alive], num_seeing[is_alive], num_against[is_alive]
-    hull = centers[num_seeing >= max(2, len(cameras) / 2)]
-    if not len(hull):
+        is_ahead, touches_mask = z_depth > radius, np.hypot(gap[row, column], overhang) <= pixel_radius
+        num_for[alive] += is_ahead & touches_mask
+        num_against[alive] += is_ahead & ~touches_mask & (overhang == 0)
+    return np.where(num_against <= num_for // _VIEWS_PER_VETO, num_for, 0)
+
+
+def _grow_hull(support: np.ndarray, num_views: int) -> np.ndarray:
+    """[S, S, S] the cells that half the views support, and those joined to them that a quarter do.
+
+    Far from the object, the cones of a few masks cross where no other view looks. Those islands are left out.
+    """
+    from scipy.ndimage import binary_propagation
+
+    is_possible = support >= max(2, num_views / 4)
+    if not is_possible.any():
         raise EmptyHullError
-    return hull
+    is_certain = is_possible & (support >= min(num_views / 2, support.max()))
+    return binary_propagation(is_certain, mask=is_possible)
 
 
 def bounds_from_points(points: np.ndarray, cameras: Sequence[Camera]) -> Bounds | None:

@@ -13,7 +13,7 @@ _MAX_FEATURE_SIDE = 2000
 _MIN_MATCHES = 100
 _MAX_MEDIAN_ERROR = 1e-3  # As a share of the photos' width.
 
-# Two cameras, of which only the poses count, and the [N, 2, 2] pixels of each match in the first and the second.
+# Two cameras, of which only the poses count, and the [N, 2, 2] pixels of each match in both.
 MatchedPair = tuple[Camera, Camera, np.ndarray]
 
 
@@ -66,15 +66,17 @@ def fit_intrinsics(pairs: Sequence[MatchedPair], size: tuple[int, int]) -> np.nd
         model = pycolmap.Camera(model="RADIAL", width=size[0], height=size[1], params=parameters)
         parts = []
         for first, second, matches in pairs:
-            planar = model.cam_from_img(matches.reshape(-1, 2)).reshape(-1, 2, 2)
+            planar = np.asarray(model.cam_from_img(matches.reshape(-1, 2))).reshape(-1, 2, 2)
             parts.append(epipolar_errors(first, second, np.insert(planar, 2, 1, axis=2)))
         return np.nan_to_num(np.concatenate(parts), nan=1.0) * parameters[0]
 
     width, height = size
     guesses = [np.array([ratio * width, width / 2, height / 2, 0, 0]) for ratio in np.geomspace(0.3, 3, 25)]
     parameters = min(guesses, key=lambda guess: np.median(abs(errors(guess))))
+    limits = ([0.2 * width, 0.3 * width, 0.3 * height, -1, -1], [5 * width, 0.7 * width, 0.7 * height, 1, 1])
     for tolerance in (5.0, 0.3):  # In pixels: wide to find the basin, then narrow to shed wrong matches.
-        parameters = least_squares(errors, parameters, loss="cauchy", f_scale=tolerance, x_scale="jac").x
+        options = {"loss": "cauchy", "f_scale": tolerance, "x_scale": "jac", "max_nfev": 50}
+        parameters = least_squares(errors, parameters, bounds=limits, **options).x
     if np.median(abs(errors(parameters))) > _MAX_MEDIAN_ERROR * width:
         raise ValueError("its poses do not fit the photos under any one focal length")
     return parameters

@@ -19,7 +19,7 @@ _BACKGROUND = torch.tensor([0.72, 0.78, 0.86])
 
 
 class Studio:
-    """A matte mesh, carved from a block of random colour and lit from above, so all views agree on its looks."""
+    """A matte mesh, carved from a block of random colour and lit from above. All views agree on it."""
 
     def __init__(self, mesh: Mesh, seed: int = 0) -> None:
         self._to_working = Similarity.normalising(mesh.vertices.min(axis=0), mesh.vertices.max(axis=0))
@@ -41,12 +41,8 @@ class Studio:
         """An antialiased photo, whose mask is the share of each pixel that the mesh covers."""
         width, height = camera.size
         fine = camera.resized((width * _SUPERSAMPLING, height * _SUPERSAMPLING))
-        return self.trace(camera.center, fine.ray_directions(), _SUPERSAMPLING)
-
-    def trace(self, origin: np.ndarray, directions: np.ndarray, rays_per_side: int) -> Photo:
-        """The photo along [H * rays_per_side, W * rays_per_side, 3] world directions from a [3] world origin."""
-        start = torch.from_numpy(self._to_working(origin)).float()
-        rays = torch.nn.functional.normalize(torch.from_numpy(directions), dim=-1).float()
+        start = torch.from_numpy(self._to_working(camera.center)).float()
+        rays = torch.nn.functional.normalize(torch.from_numpy(fine.ray_directions()), dim=-1).float()
         distances, faces = self._tree.cast_rays(start, rays)
         is_hit = faces >= 0
         hits = start + distances[is_hit, None] * rays[is_hit]
@@ -54,14 +50,14 @@ class Studio:
         light = 0.75 + 0.25 * self._normals[faces[is_hit]] @ _TOWARDS_LIGHT
         rgba = torch.cat([_BACKGROUND.expand_as(rays), is_hit[..., None]], dim=-1)
         rgba[is_hit, :3] = albedo * light[:, None]
-        pixels = torch.nn.functional.avg_pool2d(rgba.permute(2, 0, 1), rays_per_side).mul(255).round().byte()
+        pixels = torch.nn.functional.avg_pool2d(rgba.permute(2, 0, 1), _SUPERSAMPLING).mul(255).round().byte()
         return Photo(pixels[:3].permute(1, 2, 0).contiguous().numpy(), pixels[3].numpy())
 
 
 def orbit_cameras(center: np.ndarray, radius: float, num_views: int, size: tuple[int, int]) -> list[Camera]:
     """Cameras spread evenly all round a ball, with z up, that each frame it.
 
-    Their focal lengths are unequal and their principal points off centre, so code that assumes otherwise fails.
+    Focal lengths are unequal and principal points off centre, so that code which assumes otherwise fails.
     """
     focal = min(size) * np.array([1.3, 1.27])
     principal_point = np.multiply(size, [0.52, 0.485])
@@ -78,7 +74,7 @@ def orbit_cameras(center: np.ndarray, radius: float, num_views: int, size: tuple
 def write_photo_scene(
     folder: Path, mesh: Mesh, num_views: int = 32, size: tuple[int, int] = (200, 150), seed: int = 0
 ) -> Path:
-    """Write photos and masks of `mesh` in IDR's layout, and return the path of the mesh, saved beside them."""
+    """Write photos and masks of `mesh` in IDR's layout, and the mesh itself, whose path is returned."""
     center = (mesh.vertices.min(axis=0) + mesh.vertices.max(axis=0)) / 2
     radius = float(np.linalg.norm(mesh.vertices - center, axis=1).max())
     scale_mat = np.block([[radius * np.eye(3), center[:, None]], [np.zeros(3), 1.0]])

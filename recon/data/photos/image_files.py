@@ -34,7 +34,7 @@ def find_folder(parent: Path, names: Sequence[str]) -> Path | None:
 
 
 def photos_in_order(folder: Path, num_cameras: int, first_number: int) -> list[Path]:
-    """A photo for each camera, in layouts that pair them by order. Gaps in the numbering show missing ones."""
+    """A photo for each camera, in layouts that pair them by order. Gaps in their numbers are missing."""
     photos = list_images(folder)
     if len(photos) == num_cameras:
         return photos
@@ -42,8 +42,8 @@ def photos_in_order(folder: Path, num_cameras: int, first_number: int) -> list[P
     numbers = range(first_number, first_number + num_cameras)
     if len(by_number) < len(photos) or first_number not in by_number or by_number.keys() - set(numbers):
         raise ReconError(
-            f"{folder} holds {len(photos)} photos for {num_cameras} cameras. They pair up by order, so restore "
-            "the missing photos or remove the others."
+            f"{folder} holds {len(photos)} photos for {num_cameras} cameras. They pair up by order, so "
+            "restore the missing photos or remove the others."
         )
     first = photos[0]
     return [
@@ -72,7 +72,7 @@ def with_masks(frames: list[Frame], photo_folder: Path, mask_folder: Path | None
 
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
-    """The image as it is stored. Its EXIF rotation is not applied, as calibrations describe the stored pixels."""
+    """The image without its EXIF rotation, as calibrations describe the stored pixels."""
     try:
         with Image.open(path) as image:
             yield image

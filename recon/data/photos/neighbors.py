@@ -32,7 +32,7 @@ def neighbor_views(scene: PhotoScene, num_neighbors: int) -> np.ndarray:
 
 
 def _probes(scene: PhotoScene) -> np.ndarray:
-    """[P, 3] points in random order where the surface may be: the sparse points, or else all over the bounds."""
+    """[P, 3] likely surface points, in random order: the sparse points, or else any in the bounds."""
     rng = np.random.default_rng(0)
     if scene.points is not None and len(scene.points) >= _NUM_PROBES_PER_VIEW:
         return rng.choice(scene.points.points, min(len(scene.points), _NUM_PROBES), replace=False)

@@ -27,7 +27,7 @@ def resize(photo: Photo, size: tuple[int, int]) -> Photo:
 
 
 class PhotoPyramids:
-    """Reads each level of each view on demand, and keeps the most recent ones, as 8-bit, up to `max_bytes`."""
+    """Reads levels of views on demand, and keeps the most recent ones, as 8-bit, up to `max_bytes`."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes

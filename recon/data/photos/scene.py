@@ -33,7 +33,7 @@ def read_photo_scene(
     hold_out_every: int | None = None,
     skip_missing: bool = False,
 ) -> PhotoScene:
-    """Read and check the scene of a file from `find_camera_file`. configs/data/path.yaml describes the options."""
+    """Read and check the scene of a file from `find_camera_file`. The options are those of `data`."""
     capture = read_capture(camera_file)
     frames, skipped = _drop_missing(capture, camera_file, skip_missing)
     if hold_out_every:
@@ -81,8 +81,8 @@ def _drop_missing(
         )
     if missing and not (skip_missing or capture.may_lack_photos):
         raise ReconError(
-            f"The photo {missing[0]} is missing ({len(missing)} of the {len(capture.frames)} in {camera_file.name}). "
-            "Restore it, or go on without it with data.skip_missing=true."
+            f"The photo {missing[0]} is missing ({len(missing)} of the {len(capture.frames)} in "
+            f"{camera_file.name}). Restore it, or go on without it with data.skip_missing=true."
         )
     return present, tuple(photo.name for photo in missing)
 
@@ -97,8 +97,8 @@ def _find_bounds(frames: list[CheckedFrame], points: PointCloud | None, camera_f
             bounds = bounds_from_masks([frames[index].silhouette() for index in chosen])
         except EmptyHullError:
             raise ReconError(
-                f"The cameras of {camera_file} do not fit the masks: no point is inside the masks of the photos "
-                "that see it. Check that both belong to these photos, or set data.masks=false."
+                f"The cameras of {camera_file} do not fit the masks: no point is inside the masks of the "
+                "photos that see it. Check that both belong to these photos, or set data.masks=false."
             ) from None
     if bounds is None and points is not None:
         bounds = bounds_from_points(points.points, cameras)

@@ -85,9 +85,10 @@ def _check(frame: Frame, camera_file: Path, use_masks: bool) -> CheckedFrame:
     if mask is None:
         return CheckedFrame(frame, None)
     if mask.max() < 128:
+        source = frame.mask or frame.masked_photo or f"in the alpha of {frame.photo}"
         raise ReconError(
-            f"The mask {frame.mask or frame.masked_photo or f'in the alpha of {frame.photo}'} is empty. Make the "
-            "object white or opaque in it, or ignore all masks with data.masks=false."
+            f"The mask {source} is empty. Make the object white or opaque in it, or ignore all masks with "
+            "data.masks=false."
         )
     small_mask = Image.fromarray((mask >= 128) * np.uint8(255))
     small_mask.thumbnail((_SILHOUETTE_SIDE, _SILHOUETTE_SIDE), Image.Resampling.BOX, reducing_gap=None)
@@ -115,6 +116,6 @@ def _fit_camera(frame: Frame, size: tuple[int, int], camera_file: Path) -> Camer
             return camera.resized(size)
         expected = f"is {stated_width} x {stated_height}"
     raise ReconError(
-        f"{frame.photo} is {size[0]} x {size[1]}, but its camera in {camera_file} {expected}. Use the photos that "
-        "were calibrated, without cropping or turning them."
+        f"{frame.photo} is {size[0]} x {size[1]}, but its camera in {camera_file} {expected}. Use the "
+        "photos that were calibrated, without cropping or turning them."
     )

@@ -29,7 +29,6 @@ _LAYOUTS: dict[str, Callable[[Path], Capture]] = {
     "*_par.txt": read_middlebury,
     "*.camera": read_strecha,
     "*/*.camera": read_strecha,
-    "rect_001_*": read_dtu,
     "rect_*_r5000.*": read_dtu,
     "cameras.bin": read_colmap,
     "cameras.txt": read_colmap,
@@ -38,8 +37,8 @@ _LAYOUTS: dict[str, Callable[[Path], Capture]] = {
 _BY_NAME = {"*.json": read_transforms, "cameras*.npz": read_idr}
 
 KNOWN_LAYOUTS = (
-    "COLMAP (sparse/0), transforms.json, IDR (cameras.npz), BlendedMVS (cams/), DTU (rect_*), Tanks and Temples "
-    "(*_COLMAP_SfM.log), Middlebury (*_par.txt) or Strecha (*.camera)"
+    "COLMAP (sparse/0), transforms.json, IDR (cameras.npz), BlendedMVS (cams/), DTU (rect_*), "
+    "Tanks and Temples (*_COLMAP_SfM.log), Middlebury (*_par.txt) or Strecha (*.camera)"
 )
 
 

@@ -63,6 +63,7 @@ def _find_photo_folder(model_folder: Path) -> Path:
 
 def _frame(image: "pycolmap.Image", photo_folder: Path, camera_file: Path) -> Frame:
     model = image.camera
+    assert model is not None
     if not model.is_perspective():
         raise ReconError(
             f"{camera_file} has a {model.model_name} camera. Cut the panoramas into perspective views."
@@ -106,7 +107,7 @@ def _in_idr_world(capture: Capture, idr_file: Path) -> Capture:
 
 
 def _check_whole(folder: Path) -> None:
-    """Walk the binary records. pycolmap reads on past the end of a file, making up values until memory is full."""
+    """Walk the binary records. Past the end of a file, pycolmap makes up values until memory is full."""
     import pycolmap
 
     def camera_end(content: bytes, start: int) -> int:

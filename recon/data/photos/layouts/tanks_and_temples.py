@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -80,7 +81,7 @@ def _in_reference_frame(capture: Capture, poses: dict[Path, np.ndarray], log_fil
     if np.median(np.linalg.norm(ours - theirs, axis=1)) < 1e-3 * spread:
         return capture
     options = pycolmap.RANSACOptions(max_error=0.03 * spread, random_seed=0)
-    fit = pycolmap.estimate_sim3d_robust(ours, theirs, options)
+    fit: Any = pycolmap.estimate_sim3d_robust(ours, theirs, options)
     if fit is None or fit["num_inliers"] < len(paired) / 2:
         log.warning("The model's cameras do not match those of %s, so it stays in its own frame.", log_file)
         return capture

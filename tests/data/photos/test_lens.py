@@ -1,0 +1,92 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from recon.data.photos.lens import Lens, undistort, undistorted_camera
+from recon.data.source import DataSource
+from recon.errors import ReconError
+from recon.geometry import Photo
+from tests.data.photos import writers
+
+SIZE = (161, 120)
+# COLMAP's model and coefficients, the keys of transforms.json, and the focal length.
+LENSES = {
+    "barrel": ("RADIAL", {"k1": -0.15, "k2": 0.02}, 130),
+    "pincushion": ("OPENCV", {"k1": 0.2, "k2": 0.01, "p1": 0.004, "p2": -0.008}, 130),
+    "third_order": (
+        "FULL_OPENCV",
+        {"k1": 0.1, "k2": 0, "p1": 0, "p2": 0, "k3": 0.2, "_4": 0, "_5": 0, "_6": 0},
+        130,
+    ),
+    "fisheye": ("OPENCV_FISHEYE", {"k1": 0.05, "k2": -0.01, "k3": 0.002, "k4": 0.0}, 70),
+    "plain_fisheye": ("OPENCV_FISHEYE", {"k1": 0, "k2": 0, "k3": 0, "k4": 0}, 75),
+}
+
+
+def pattern(planar):
+    """Smooth stripes on the plane at z-depth 1, in which half a pixel is about ten grey levels."""
+    x, y = np.moveaxis(np.arctan(planar), -1, 0)
+    return (127.5 + 120 * np.sin(np.dstack([20 * x, 20 * y, 14 * (x - y)]))).round().astype(np.uint8)
+
+
+def photograph(camera, model, keys):
+    """Through OpenCV's inverse of the lens, which shares no code with ours."""
+    pixels = camera.pixel_centers().reshape(-1, 1, 2)
+    if "FISHEYE" in model:
+        planar = cv2.fisheye.undistortPoints(pixels, camera.intrinsics, np.array(list(keys.values()), float))
+    else:
+        coefficients = np.array([keys.get(name, 0.0) for name in ("k1", "k2", "p1", "p2", "k3")])
+        criteria = (cv2.TERM_CRITERIA_COUNT, 50, 0)
+        planar = cv2.undistortPoints(pixels, camera.intrinsics, coefficients, criteria=criteria)
+    rgb = pattern(planar.reshape(SIZE[1], SIZE[0], 2))
+    return Photo(rgb, rgb[..., 0])
+
+
+@pytest.mark.parametrize("layout", ["colmap", "transforms"])
+@pytest.mark.parametrize("lens", LENSES)
+def test_distortion_is_removed(tmp_path, shots, lens, layout):
+    model, keys, focal = LENSES[lens]
+    cameras = [replace(camera.resized(SIZE), focal=np.full(2, focal, float)) for camera, _ in shots[:2]]
+    distorted = [(camera, photograph(camera, model, keys)) for camera in cameras]
+    if layout == "colmap":
+        writers.colmap_text(tmp_path, distorted)
+        parameters = [*[focal] * (1 if model == "RADIAL" else 2), *cameras[0].principal_point, *keys.values()]
+        writers.write(
+            tmp_path / "sparse/0/cameras.txt", *([key, model, *SIZE, *parameters] for key in (100, 97))
+        )
+    else:
+        writers.transforms(
+            tmp_path, distorted, camera_model=model if "FISHEYE" in model else "OPENCV", **keys
+        )
+    view = DataSource(path=tmp_path).load(0).views[0]
+    photo, expected = view.read_photo(), pattern(view.camera.unproject(view.camera.pixel_centers())[..., :2])
+    errors = abs(photo.rgb.astype(int) - expected)
+    assert errors.mean() < 1
+    assert errors[2:-2, 2:-2].max() <= 4
+    assert errors.max() < 15
+    assert ((photo.mask > 127) == (expected[..., 0] > 127)).mean() > 0.97
+    assert view.camera.size[0] > 0.85 * SIZE[0]
+
+
+def test_a_polynomial_that_folds_back_is_cut_before_the_fold(shots):
+    camera = replace(shots[0][0], focal=np.full(2, 60.0))
+    pinhole = undistorted_camera(camera, Lens("SIMPLE_RADIAL", (-0.5,)))
+    radii = np.linalg.norm(pinhole.unproject(pinhole.pixel_centers())[..., :2], axis=-1)
+    assert 0.75 < radii.max() < np.sqrt(1 / 1.5) + 0.01
+
+
+def test_skew_is_removed(shots):
+    camera = shots[0][0]
+    planar = camera.unproject(camera.pixel_centers())[..., :2]
+    sheared, lens = pattern(planar - 0.05 * planar[..., ::-1] * [1, 0]), Lens(skew=0.05)
+    pinhole = undistorted_camera(camera, lens)
+    expected = pattern(pinhole.unproject(pinhole.pixel_centers())[..., :2])
+    assert abs(undistort(sheared, camera, lens, pinhole).astype(int) - expected).mean() < 1
+
+
+def test_panoramas_are_refused_by_name(tmp_path, shots):
+    writers.transforms(tmp_path, shots, camera_model="EQUIRECTANGULAR")
+    with pytest.raises(ReconError, match="EQUIRECTANGULAR"):
+        DataSource(path=tmp_path).load(0)

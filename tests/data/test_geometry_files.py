@@ -1,0 +1,306 @@
+import struct
+from itertools import permutations
+
+import numpy as np
+import pytest
+import trimesh
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recon.data.geometry_files import read_geometry
+from recon.errors import ReconError
+from recon.geometry import Mesh, PointCloud
+
+RNG = np.random.default_rng(0)
+POINTS = RNG.normal(size=(9, 3)) + np.array([665_000.0, 5_648_000.0, 240.0])
+NORMALS = np.linalg.qr(RNG.normal(size=(3, 3, 3)))[0].reshape(9, 3)
+COLORS = RNG.integers(0, 256, (9, 3), np.uint8)
+ENCODINGS = {"ascii": None, "binary_little_endian": "<", "binary_big_endian": ">"}
+POLYGONS = st.lists(st.lists(st.integers(0, 8), min_size=3, max_size=6), min_size=1, max_size=8)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+
+    def read(name, content):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_geometry(folder / name)
+
+    return read
+
+
+def rows(*blocks, separator=" "):
+    table = np.hstack([block.astype(object) for block in blocks])
+    return "".join(separator.join(map(str, row)) + "\n" for row in table)
+
+
+def fans(polygons):
+    return [[polygon[0], *polygon[i : i + 2]] for polygon in polygons for i in range(1, len(polygon) - 1)]
+
+
+def ply(encoding, polygons=(), faces_first=False):
+    def pack(layout, *values):
+        order = ENCODINGS[encoding]
+        return struct.pack(order + layout, *values) if order else " ".join(map(str, values)).encode() + b"\n"
+
+    fields = ["uchar red", "uchar green", "uchar blue", "double z", "double y", "double x"]
+    vertex = (
+        "element vertex 9\n" + "".join(f"property {field}\n" for field in fields),
+        b"".join(pack("3B3d", *color, *point[::-1]) for color, point in zip(COLORS, POINTS, strict=True)),
+    )
+    face = (
+        f"element face {len(polygons)}\nproperty list uchar int vertex_indices\nproperty short label\n",
+        b"".join(pack(f"B{len(polygon)}ih", len(polygon), *polygon, 7) for polygon in polygons),
+    )
+    headers, bodies = zip(*([face, vertex] if faces_first else [vertex, face]), strict=True)
+    return f"ply\nformat {encoding} 1.0\ncomment façade\n{''.join(headers)}end_header\n".encode() + b"".join(
+        bodies
+    )
+
+
+def assert_cloud(cloud, normals=None, colors=None):
+    assert isinstance(cloud, PointCloud)
+    np.testing.assert_equal(vars(cloud), {"points": POINTS, "normals": normals, "colors": colors})
+
+
+def assert_mesh(mesh, polygons):
+    np.testing.assert_equal(vars(mesh), {"vertices": POINTS, "faces": fans(polygons), "colors": COLORS})
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@given(polygons=POLYGONS, faces_first=st.booleans())
+def test_ply_mesh_comes_back_as_stored(read, encoding, polygons, faces_first):
+    assert_mesh(read("mesh.PLY", ply(encoding, polygons, faces_first)), polygons)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_ply_without_faces_is_a_cloud(read, encoding):
+    assert_cloud(read("cloud.ply", ply(encoding)), colors=COLORS)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("polygons", [[], [[0, 1, 2]] * 2, [[0, 1, 2, 3], [4, 5, 6]]])
+def test_ply_cut_anywhere_is_refused(read, encoding, polygons):
+    content = ply(encoding, polygons)
+    # Text that is cut within its very last number still looks whole.
+    end = content.rindex(b" ") if encoding == "ascii" else len(content)
+    for length in range(end):
+        with pytest.raises(ReconError, match=r"cut\.ply"):
+            read("cut.ply", content[:length])
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize(("count", "cause"), [(b"8", "more data"), (b"9" * 12, "cut short")])
+def test_ply_with_a_wrong_count_is_refused(read, encoding, count, cause):
+    with pytest.raises(ReconError, match=cause):
+        read("count.ply", ply(encoding).replace(b"vertex 9", b"vertex " + count))
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored", "expected"),
+    [
+        ("float", "1 0.2 0", [255, 51, 0]),
+        ("uchar", "1 1 0", [1, 1, 0]),
+        ("ushort", "65535 257 0", [255, 1, 0]),
+    ],
+)
+def test_ply_colors_and_map_coordinates_in_text(read, kind, stored, expected):
+    fields = [f"float {axis}" for axis in "xyz"] + [
+        f"{kind} diffuse_{name}" for name in ("red", "green", "blue")
+    ]
+    header = "ply\nformat ascii 1.0\nelement vertex 1\n" + "".join(f"property {field}\n" for field in fields)
+    cloud = read("color.ply", f"{header}end_header\n5648349.895 0 0 {stored}\n")
+    assert (cloud.points[0, 0], cloud.colors.tolist()) == (5648349.895, [expected])
+
+
+def test_ply_strips_keep_one_winding(read):
+    content = ply("ascii", [[0, 1, 2, 3, 4, -1, 5, 6, 7, 8]]).replace(b"face", b"tristrips")
+    assert read("strips.ply", content).faces.tolist() == [
+        [0, 1, 2],
+        [2, 1, 3],
+        [2, 3, 4],
+        [5, 6, 7],
+        [7, 6, 8],
+    ]
+
+
+@given(polygons=POLYGONS, style=st.sampled_from(["{}", "{}/1", "{}//2", "{}/2/1"]), relative=st.booleans())
+def test_obj_mesh_comes_back_as_stored(read, polygons, style, relative):
+    text = "".join(f"v {row}\n" for row in rows(POINTS, COLORS / 255).splitlines()) + "vt 0 0\nvn 0 0 1\n"
+    for polygon in polygons:
+        text += (
+            "usemtl a\nf " + " ".join(style.format(i - 9 if relative else i + 1) for i in polygon) + " # a\n"
+        )
+    assert_mesh(read("mesh.obj", text), polygons)
+
+
+def test_obj_relative_corners_count_from_their_own_line(read):
+    triangle = "v 0 0 0\nv 1 0 0\nv 0 1 0\nf -3 -2 -1\n"
+    assert read("two.obj", triangle * 2).faces.tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+@given(polygons=POLYGONS, keyword=st.sampled_from(["COFF\n", "COFF", "# A mesh\nCOFF "]))
+def test_off_mesh_comes_back_as_stored(read, polygons, keyword):
+    faces = "".join(f"{len(polygon)} {' '.join(map(str, polygon))} 0.5 0.5 0.5\n" for polygon in polygons)
+    assert_mesh(read("mesh.off", f"{keyword}9 {len(polygons)} 0\n{rows(POINTS, COLORS)}{faces}"), polygons)
+
+
+def test_obj_and_off_clouds_keep_their_normals(read):
+    assert_cloud(read("cloud.off", f"NOFF\n9 0 0\n{rows(POINTS, NORMALS)}"), NORMALS)
+    lines = zip(rows(POINTS).splitlines(), rows(NORMALS).splitlines(), strict=True)
+    assert_cloud(read("cloud.obj", "".join(f"vn {normal}\nv {point}\n" for point, normal in lines)), NORMALS)
+
+
+@given(
+    separator=st.sampled_from([" ", "   ", "\t", ",", ", ", ";", "|"]),
+    decimal_comma=st.booleans(),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    newline=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
+    title=st.sampled_from(["", "Façade, scan 2\n", "# 1 2 3\n"]),
+    order=st.none() | st.permutations(range(9)),
+)
+def test_text_as_any_program_saves_it(read, separator, decimal_comma, encoding, newline, title, order):
+    table = np.hstack([POINTS, NORMALS, COLORS])
+    names = np.array(["X", "y", "Z (m)", "Nx", "Ny", "Nz", "R", "G", "B"])
+    text = rows(table[:, order or slice(None)], separator=separator)
+    if decimal_comma and "," not in separator:
+        text = text.replace(".", ",")
+    header = separator.join(names[order]) + "\n" if order else ""
+    assert_cloud(
+        read("cloud.CSV", (title + header + text).replace("\n", newline).encode(encoding)), NORMALS, COLORS
+    )
+
+
+@pytest.mark.parametrize("order", list(permutations(["normals", "colors", "intensity"], 2)))
+@pytest.mark.parametrize("color_scale", [1, 1 / 255])
+def test_unnamed_columns_are_told_apart(read, order, color_scale):
+    blocks = {"normals": NORMALS, "colors": COLORS * color_scale, "intensity": -1000 * abs(NORMALS[:, :1])}
+    cloud = read("cloud.xyz", rows(POINTS, *(blocks[name] for name in order)))
+    assert_cloud(cloud, NORMALS if "normals" in order else None, COLORS if "colors" in order else None)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "normals", "colors"),
+    [
+        ([COLORS], None, COLORS),
+        ([COLORS / 255], None, COLORS),
+        ([COLORS, np.full((9, 1), 255)], None, COLORS),
+        ([COLORS[::-1, :1], COLORS], None, COLORS),
+        ([abs(NORMALS)], abs(NORMALS), None),
+        ([3 * NORMALS], 3 * NORMALS, None),
+        ([0 * NORMALS], 0 * NORMALS, None),
+    ],
+)
+def test_colors_are_not_taken_for_normals(read, blocks, normals, colors):
+    assert_cloud(read("cloud.xyz", rows(POINTS, *blocks)), normals, colors)
+
+
+def test_named_columns_may_stand_among_text(read):
+    text = "label,x,y,z\n" + "".join(
+        f'"wall, north",{row}\n' for row in rows(POINTS, separator=",").splitlines()
+    )
+    assert_cloud(read("cloud.csv", text))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.xyz", "", "is empty"),
+        ("a.xyz", "no numbers\n", "no rows"),
+        ("a.xyz", "1 2 3\n4 5 6\n7 8", "line 3"),
+        ("a.xyz", "3\n1 2 3\n4 5 6\n", "2 of 3 points"),
+        ("a.xyz", "1 2\n3 4\n", "x, y, z"),
+        ("a.csv", "n/a,2,3\n4,5,6\n", "line 1"),
+        ("a.csv", "1,2,3\n#N/A,5,6\n", "line 2"),
+        ("a.csv", "1,234;0.5;2\n", "thousands"),
+        ("a.csv", "id,a,b,c\n7,1,2,3\n", "which of its 4 columns"),
+        ("a.csv", "".join(f"{i},0.5,2,3\n" for i in range(5)), "counts the rows"),
+        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1", "cut short"),
+        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2", "cut short"),
+        ("a.obj", "v 0 0 0\nv 1 0 0\nf 1 2 3", "beyond"),
+        ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n", "cut short"),
+        ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1", "cut short"),
+        ("a.ply", "solid cube", "does not start"),
+        ("a.npz", "PK\x03\x04", "cut short"),
+        ("a.las", "LASF", "not supported"),
+    ],
+)
+def test_bad_files_name_their_cause(read, name, content, cause):
+    with pytest.raises(ReconError, match=f"{name}.*{cause}"):
+        read(name, content)
+
+
+def test_missing_file(tmp_path):
+    with pytest.raises(ReconError, match=r"gone\.ply.*no such file"):
+        read_geometry(tmp_path / "gone.ply")
+
+
+def test_numpy_files(tmp_path):
+    np.save(tmp_path / "a.npy", np.hstack([POINTS, NORMALS]))
+    assert_cloud(read_geometry(tmp_path / "a.npy"), NORMALS)
+    np.savez(tmp_path / "b.npz", points=POINTS, normals=NORMALS.astype("f2"), colors=COLORS / 255, scale=1)
+    assert_cloud(read_geometry(tmp_path / "b.npz"), NORMALS.astype("f2").astype("f4"), COLORS)
+    np.savez(tmp_path / "c.npz", vertices=POINTS, faces=[[3, 1, 2]], rgb=COLORS)
+    assert_mesh(read_geometry(tmp_path / "c.npz"), [[3, 1, 2]])
+    np.savez(tmp_path / "d.npz", points=POINTS, normals=NORMALS[1:])
+    with pytest.raises(ReconError, match="normals"):
+        read_geometry(tmp_path / "d.npz")
+    (tmp_path / "a.npy").write_bytes((tmp_path / "a.npy").read_bytes()[:-48])
+    with pytest.raises(ReconError, match="cut short"):
+        read_geometry(tmp_path / "a.npy")
+
+
+def test_pickles_are_never_loaded(tmp_path):
+    class LeavesAMark:
+        def __reduce__(self):
+            return (tmp_path / "mark").touch, ()
+
+    np.savez(tmp_path / "a.npz", points=np.array([LeavesAMark()]))
+    with pytest.raises(ReconError, match="Python objects"):
+        read_geometry(tmp_path / "a.npz")
+    assert not (tmp_path / "mark").exists()
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".obj", ".off"])
+def test_reads_what_a_mesh_saves(tmp_path, suffix):
+    Mesh(POINTS, np.array([[2, 0, 1], [4, 5, 3]])).save(tmp_path / f"mesh{suffix}")
+    mesh = read_geometry(tmp_path / f"mesh{suffix}")
+    np.testing.assert_allclose(mesh.vertices, POINTS, rtol=0, atol=1e-7)
+    assert mesh.faces.tolist() == [[2, 0, 1], [4, 5, 3]]
+
+
+def test_files_of_other_programs_agree_with_trimesh(shared_data):
+    paths = [
+        path for suffix in ("ply", "obj", "off") for path in shared_data.glob(f"points/formats/*.{suffix}")
+    ]
+    assert len(paths) > 25
+    for path in paths:
+        # trimesh cannot read binary files that mix polygons, so those are held to their ASCII twin.
+        twin = path.with_name("happly_platonic_shelf_ascii.ply") if "happly" in path.name else path
+        ours, theirs = read_geometry(path), trimesh.load(twin, process=False, skip_materials=True)
+        points = ours.vertices if isinstance(ours, Mesh) else ours.points
+        np.testing.assert_allclose(np.ptp(points, axis=0), np.ptp(theirs.vertices, axis=0), atol=1e-5)
+        if isinstance(theirs, trimesh.Trimesh):
+            assert len(ours.faces) == len(theirs.faces), path
+            assert np.linalg.norm(ours.area_vectors(), axis=1).sum() == pytest.approx(
+                theirs.area, rel=0.01
+            ), path
+
+
+@pytest.mark.parametrize(
+    ("name", "num_points", "attributes"),
+    [
+        ("formats/trimesh_points_agisoft.xyz", 100, {"colors"}),
+        ("formats/trimesh_points_cloudcompare.xyz", 101, {"colors"}),
+        ("formats/vipss_bathtub_crlf.xyz", 1000, set()),
+        ("formats/vipss_torus_halfsample.xyz", 241, {"normals"}),
+        ("formats/pyntcloud_diamond.npz", 6, {"normals", "colors"}),
+        ("scenes/pond.ply", 70_051, {"normals", "colors"}),
+        ("abc/00011084_scan.npy", 59_979, set()),
+    ],
+)
+def test_clouds_of_other_programs(shared_data, name, num_points, attributes):
+    cloud = read_geometry(shared_data / "points" / name)
+    assert len(cloud) == num_points
+    assert {name for name in ("normals", "colors") if getattr(cloud, name) is not None} == attributes
