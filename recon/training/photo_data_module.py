@@ -55,7 +55,7 @@ class PhotoDataModule(LightningDataModule):
     """One epoch of `num_steps` batches. Each depends on the seed and its step alone.
 
     Args:
-        scene: Its `views` are trained on, each once in every `len(views)` steps, and its `held_out` validated.
+        scene: Its `views` are trained on, each once in every round, and its `held_out` validated.
         num_steps: The length of the run.
         seed: Of the order of the views.
         num_neighbors: Views that accompany each one, for multi-view losses.

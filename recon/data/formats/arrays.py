@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -26,9 +27,9 @@ def read_arrays(path: Path) -> Mesh | PointCloud:
             return _from_table(content) if isinstance(content, np.ndarray) else _from_archive(content)
     except FormatError:
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+    except (ValueError, EOFError, NotImplementedError, TokenError, zipfile.BadZipFile, zlib.error):
         raise FormatError(
-            "it is cut short, or holds Python objects, which are unsafe to load. Save plain arrays again."
+            "it is cut short, damaged or holds Python objects, which are unsafe. Save plain arrays again."
         ) from None
 
 

@@ -32,6 +32,8 @@ _LAYOUTS: dict[str, Callable[[Path], Capture]] = {
     "rect_*_r5000.*": read_dtu,
     "cameras.bin": read_colmap,
     "cameras.txt": read_colmap,
+    "0/cameras.bin": read_colmap,
+    "0/cameras.txt": read_colmap,
 }
 # Files that a user may name to choose among several in one scene.
 _BY_NAME = {"*.json": read_transforms, "cameras*.npz": read_idr}
