@@ -95,6 +95,7 @@ def measure(output_dir: Path, *arguments: str) -> dict[str, float]:
     chamfer = json.loads((output_dir / "metrics.json").read_bytes())["chamfer"]
     return {
         "seconds": round(seconds, 2),
+        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2),
         "peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 2),
         "chamfer": chamfer,
     }

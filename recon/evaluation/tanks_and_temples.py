@@ -98,9 +98,8 @@ def score_tanks_and_temples(
             (partial(voxel_means, size=tau / 2), 20 * tau),
             (_every_kth, 2 * tau),
         ):
-            step, count = iterate_closest_points(
-                reduce(volume.crop(points, matrix)), reduce(reference), radius
-            )
+            source, target = reduce(volume.crop(points, matrix)), reduce(reference)
+            step, count = iterate_closest_points(source, target, radius)
             matrix = step @ matrix
             iterations.append(count)
 

@@ -44,9 +44,7 @@ class Protocol(Settings):
             if is_empty(reference) or not any(map(np.ptp, stored_points(reference).T)):
                 raise ReconError(f"{path} has no extent, so it cannot be a reference. Give the true surface.")
             return Scorer(self, path, self._bind(reference, path))
-        if (
-            self.root and (self.root / self.name).is_dir()
-        ):  # As for inputs, the root may hold several datasets.
+        if self.root and (self.root / self.name).is_dir():  # The root may hold several datasets.
             return self.model_copy(update={"root": self.root / self.name}).prepare(required=required)
         if not required:
             return None
