@@ -22,14 +22,14 @@ def _sweep(
     strike: Static,
     alive: Array,
 ) -> qd.i32:
-    """Strike out the later points within the radius, or else tell whether an earlier one is still alive."""
+    """Strike out the later neighbours, or else count the living ones, giving -1 if one is earlier."""
     x, y, z = [points[point, axis] for axis in range(3)]
     near_x, near_y, near_z = qd.f32(x), qd.f32(y), qd.f32(z)
     rounding = 3e-7 * (qd.abs(near_x) + qd.abs(near_y) + qd.abs(near_z))  # The boxes are float32.
     bound = (1.00001 * qd.f32(radius) + rounding) ** 2
-    num_leaves, turn, found = boxes.shape[0] // 2, turns[point], 0
+    num_leaves, turn, later = boxes.shape[0] // 2, turns[point], 0
     node, trail = num_leaves + point // leaf_size, num_leaves - 1  # From its own leaf outwards.
-    while node != 0 and not found:
+    while node != 0 and later >= 0:
         reach = box_distance(boxes, node, near_x, near_y, near_z)
         while reach < bound and node < num_leaves:
             left = box_distance(boxes, 2 * node, near_x, near_y, near_z)
@@ -44,10 +44,10 @@ def _sweep(
                     if qd.static(strike):
                         if turns[other] > turn:
                             alive[other] = 0
-                    elif turns[other] < turn and alive[other]:
-                        found = 1
+                    elif alive[other] and later >= 0:
+                        later = qd.select(turns[other] < turn, -1, later + qd.i32(other != point))
         node, trail = backtrack(node, trail)
-    return found
+    return later
 
 
 @kernel
@@ -65,9 +65,10 @@ def _decide(
     # round, so the outcome does not depend on the order of the threads.
     for slot in range(pending.shape[0]):
         point = pending[slot]
-        if alive[point]:  # noqa: SIM102 (Quadrants would evaluate both sides of an `and`.)
-            if not _sweep(points, turns, boxes, leaf_size, radius, point, False, alive):
-                kept[point] = 1
+        if alive[point]:
+            later = _sweep(points, turns, boxes, leaf_size, radius, point, False, alive)
+            kept[point] = qd.i32(later >= 0)
+            if later > 0:
                 _sweep(points, turns, boxes, leaf_size, radius, point, True, alive)
 
 

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from recon.errors import ReconError
 from recon.evaluation.distances import SurfaceIndex
+from recon.evaluation.registration import transformed
 from recon.evaluation.surfaces import Surface, stored_points
 from recon.geometry import Mesh, PointCloud
 
@@ -50,7 +51,7 @@ class MaskedView:
 
     def project(self, points: np.ndarray, border: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows of the [N, 3] points that land in the image, and the x and y of their nearest pixels."""
-        x, y, depth = self.projection[:, :3] @ points.T + self.projection[:, 3:]
+        x, y, depth = transformed(points, self.projection).T
         with np.errstate(divide="ignore", invalid="ignore"):
             x, y = x / depth, y / depth
         last_y, last_x = np.subtract(self.mask.shape, 1)
@@ -150,7 +151,7 @@ def _seen(mesh: Mesh, views: list[MaskedView]) -> np.ndarray:
         rows = np.flatnonzero(~seen)
         rows = rows[view.project(mesh.vertices[rows], -0.5)[0]]
         offsets = mesh.vertices[rows] - centre
-        in_front = offsets @ left_block[2] * np.linalg.det(left_block) > 0
+        in_front = np.vecdot(offsets, left_block[2]) * np.linalg.det(left_block) > 0
         clear_until = np.linalg.norm(offsets, axis=1) * (1 - _HIDDEN_TOLERANCE)
         seen[rows] = in_front & (surface.first_hits(centre, mesh.vertices[rows]) >= clear_until)
     return seen

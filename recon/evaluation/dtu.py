@@ -58,7 +58,7 @@ def score_dtu(
     points = _thinned_points(predicted, reference, observability, seed)
     observed = points.compress(observability.contains(points), axis=0)
     reference = sorted_in_space(reference)
-    above = reference.compress(reference @ plane[:3] + plane[3] > 0, axis=0)
+    above = reference.compress(np.einsum("ij,j", reference, plane[:3]) + plane[3] > 0, axis=0)
     if len(observed) and len(above):
         accuracy = PointIndex(reference, coherent=True).nearest(observed, coherent=True)[0]
         completeness = PointIndex(points, coherent=True).nearest(above, coherent=True)[0]

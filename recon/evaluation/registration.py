@@ -5,11 +5,15 @@ import numpy as np
 from recon.evaluation.distances import PointIndex, sorted_in_space
 from recon.progress import progress_bar
 
+_BLOCK = 8192  # Longer products wake the threads of BLAS, which are up to ten times slower on three columns.
+
 
 def transformed(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """[..., N, 3] float64: [N, 3] points under each of [..., 4, 4] matrices."""
-    mapped = points @ matrix[..., :3, :3].mT
-    mapped += matrix[..., None, :3, 3]
+    """[..., N, 3] float64: [N, 3] points under the first three rows of each of [..., 3 or 4, 4] matrices."""
+    mapped = np.empty((*matrix.shape[:-2], *points.shape))
+    for start in range(0, len(points), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        mapped[..., block, :] = points[block] @ matrix[..., :3, :3].mT + matrix[..., None, :3, 3]
     return mapped
 
 
