@@ -1,6 +1,7 @@
 defaults:
   - _self_
   - model: kernel_field
+  - neighbors: tree
   - meshing: default
   - protocol: points
   - data: path
@@ -8,11 +9,45 @@ defaults:
 preset: auto # draft, standard, fine or paper. auto is standard on a CPU and fine on a GPU.
 seed: 0
 device: auto # cpu or cuda
+memory_gb: null # The most that the work may take on the device. By default all that it has.
 reference: null # The true surface. When it is known, the run scores itself.
+
+trainer:
+  _target_: recon.training.trainer_settings.TrainerSettings
+  max_steps: ??? # Set by the model.
+  devices: 1
 
 hydra:
   job:
     name: train
   output_subdir: null # run.json holds the resolved config.
   run:
-    dir: outputs/${hydra:runtime.choices.model}/${label:${data.scene},${data.path}}-${digest:data,model,preset,seed}
+    # New meshing or scoring settings continue the same run.
+    dir: outputs/${model.name}/${label:${data.scene},${data.path}}-${digest:data,model,neighbors,loss,trainer,preset,seed}
+  sweep:
+    dir: outputs/sweep
+    subdir: ${model.name}/${label:${data.scene},${data.path}}-${digest:data,model,neighbors,loss,trainer,preset,seed,meshing,protocol,reference,device,memory_gb}
+  job_logging:
+    formatters:
+      plain:
+        format: "%(message)s"
+    handlers:
+      console:
+        formatter: plain
+    loggers:
+      faiss:
+        level: WARNING
+  help:
+    template: |
+      Reconstruct a surface, and write mesh.ply, preview.png and a TensorBoard log to hydra.run.dir.
+
+        train.py model=kernel_field data.path=scan.ply
+        train.py data.path=scan.ply meshing.resolution=512 reference=truth.ply
+        train.py -m data=shapenet data.root=ROOT data.scene=CLASS/MODEL data.num_points=1000,100000
+
+      Choose from these groups with GROUP=NAME:
+
+      $APP_CONFIG_GROUPS
+      Change any of these with KEY=VALUE. The files in the configs folder describe each one.
+
+      $CONFIG

@@ -12,7 +12,7 @@ def _hilbert_codes(points: Vectors, lower: Vectors, extent: Floats, bits: qd.i32
     # Skilling, "Programming the Hilbert curve" (2004), without branches.
     for i in range(points.shape[0]):
         top = (1 << bits) - 1
-        cell = qd.min(qd.cast((points[i] - lower[0]) / extent[0] * (top + 1), qd.i32), top)
+        cell = qd.cast(qd.math.clamp((points[i] - lower[0]) / extent[0] * (top + 1), 0, top), qd.i32)
         code, parity = qd.i64(0), 0
         for step in range(bits):
             bit = bits - 1 - step
@@ -33,7 +33,7 @@ def hilbert_codes(points: Tensor, lower: Tensor, extent: Tensor, bits: int) -> T
     """Number the cells of a cube along the curve. Cells whose codes share a prefix form a box.
 
     Args:
-        points: [N, 3] float32 inside the cube, N > 0.
+        points: [N, 3] float32, N > 0. Those outside the cube count as on its sides.
         lower, extent: The cube's [3] lowest corner and [] side.
         bits: The cube has 2^bits cells a side; at most 21.
 

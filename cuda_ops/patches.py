@@ -129,11 +129,13 @@ def _blend(
     queries: Floats2,
     members: Ints2,
     distances: Floats2,
+    attributes: Floats,
     values: Floats,
+    blended_attributes: Floats,
 ) -> None:
     for q in range(queries.shape[0]):
         count = distances.shape[1] - 1
-        blended, weight_sum = qd.Vector([0.0] * 16), 0.0
+        blended, attribute, weight_sum = qd.Vector([0.0] * 16), 0.0, 0.0
         for slot in range(count):
             patch = members[q, slot]
             weight = (1 - distances[q, slot] / qd.max(distances[q, count], 1e-30)) ** 2 + 1e-12
@@ -141,8 +143,9 @@ def _blend(
             for xs in range(patch * 4 * blocks, (patch * 4 + 1) * blocks):
                 covariance = _covariance(kernel, sites[xs], sites[xs + blocks], sites[xs + 2 * blocks], at)
                 blended = blended + weight * covariance * sites[xs + 3 * blocks]
+            attribute += weight * attributes[patch]
             weight_sum += weight
-        values[q] = total(blended) / weight_sum
+        values[q], blended_attributes[q] = total(blended) / weight_sum, attribute / weight_sum
 
 
 @dataclass(frozen=True)
@@ -159,29 +162,26 @@ class Patches:
     frames: Tensor
     sites: Tensor
 
-    def blend(self, queries: Tensor, members: Tensor, distances: Tensor) -> Tensor:
+    def blend(
+        self, queries: Tensor, members: Tensor, distances: Tensor, attributes: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The weighted mean of a few patches at each query. It is continuous if they are the nearest ones.
 
         Args:
             queries: [Q, 3] float32.
             members: [Q, M or more] int32 patches, of which the first M count.
             distances: [Q, M + 1] the distance to each, then the distance at which the weight falls to zero.
+            attributes: [P] any number of each patch, to blend with the same weights.
 
         Returns:
-            [Q] values, positive on the side that the normals point to.
+            [Q] values, positive on the side that the normals point to, and [Q] attributes.
         """
-        values = queries.new_empty(len(queries))
+        results = queries.new_empty(len(queries)), queries.new_empty(len(queries))
         if len(queries):
             patches = (self.frames, self.sites.view(-1, 16), self.sites.shape[2])
-            _blend(
-                _Kernel[self.kernel.upper()],
-                *patches,
-                queries.contiguous(),
-                members.contiguous(),
-                distances.contiguous(),
-                values,
-            )
-        return values
+            inputs = (tensor.contiguous() for tensor in (queries, members, distances, attributes))
+            _blend(_Kernel[self.kernel.upper()], *patches, *inputs, *results)
+        return results
 
 
 def patch_bytes(k: int) -> int:

@@ -52,3 +52,9 @@ def run_means(values: Tensor, rows: Tensor, boundaries: Tensor) -> Tensor:
     means = values.new_empty(len(boundaries) - 1, 3)
     _run_means(values.contiguous(), rows.contiguous(), boundaries.contiguous(), means)
     return means
+
+
+def equal_runs(keys: Tensor) -> Tensor:
+    """The runs of equal values among [N] keys, N > 0."""
+    is_boundary = torch.nn.functional.pad(keys[1:] != keys[:-1], (1, 1), value=True)
+    return is_boundary.nonzero()[:, 0].int()

@@ -9,9 +9,12 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from recon.data.datasets import dataset_file
+
 
 def register_resolvers() -> None:
     OmegaConf.register_new_resolver("by_preset", _by_preset, replace=True)
+    OmegaConf.register_new_resolver("dataset_file", dataset_file, replace=True)
     OmegaConf.register_new_resolver("label", _label, replace=True)
     OmegaConf.register_new_resolver("digest", _digest, replace=True)
 

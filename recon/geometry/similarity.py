@@ -25,6 +25,11 @@ class Similarity:
         scale = 1 / float((upper - lower).max())
         return cls(scale, tuple((-scale * (lower + upper) / 2).tolist()))
 
+    @classmethod
+    def around(cls, points: np.ndarray) -> Self:
+        """Normalises the bounding box of [N, 3] points."""
+        return cls.normalising(*np.array([(column.min(), column.max()) for column in points.T]).T)
+
     def inverse(self) -> Self:
         x, y, z = self.translation
         return type(self)(1 / self.scale, (-x / self.scale, -y / self.scale, -z / self.scale))

@@ -1,0 +1,24 @@
+# @package _global_
+# A local kernel field. preset=paper is VKSR as published; null takes a value from the data.
+defaults:
+  - /loss: [leave_one_out]
+
+model:
+  _target_: recon.training.kernel_field_method.KernelFieldMethod
+  name: kernel_field
+  kernel: ${by_preset:{standard:null,paper:matern12}} # matern12, matern32, matern52, gaussian or arccos
+  num_neighbors: ${by_preset:{standard:null,paper:32}} # Points in each solve. The paper takes 128 for sparse clouds.
+  bandwidth: ${by_preset:{standard:null,paper:1.0}} # As a share of the cloud's longest side.
+  offset: ${by_preset:{standard:null,paper:0.0866025}} # Of the sites from their point, in cells. 0.05 diagonals.
+  ridge: ${by_preset:{standard:null,paper:1e-5}} # The paper's lambda.
+  consolidate: ${by_preset:{standard:true,paper:false}} # First merge points within a cell, and smooth out noise.
+  share_solves: ${by_preset:{standard:true,paper:false}} # false solves once for each query.
+  points_per_solve: ${by_preset:{draft:10,standard:6,fine:4}} # The most that share a solve.
+  search: ${neighbors}
+
+  learn: false # Learn factors on the bandwidth and the ridge, from points that are left out.
+  learning_rate: 0.1
+  batch_size: 256
+
+trainer:
+  max_steps: 150

@@ -1,0 +1,77 @@
+"""The device that a job runs on, and the memory that it may use there."""
+
+import os
+import resource
+import sys
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from recon.errors import ReconError
+
+_GB = 1e9
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """`auto` is the GPU if there is one."""
+    name = str(name)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name not in ("cpu", "cuda", "cuda:0"):
+        raise ReconError(
+            f"device={name}: give auto, cpu or cuda, and choose a GPU with CUDA_VISIBLE_DEVICES."
+        )
+    if name != "cpu" and not torch.cuda.is_available():
+        raise ReconError(
+            f"device={name}: torch {torch.__version__} finds no GPU. Use device=cpu, or a CUDA build."
+        )
+    return torch.device(name)
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"cuda ({torch.cuda.get_device_name(device)})"
+    return f"cpu ({torch.get_num_threads()} threads)"
+
+
+def peak_memory_gb(device: torch.device) -> dict[str, float]:
+    """The most that this process has held: on the host, and in tensors on the GPU if it is used."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    peaks = {"host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / _GB}
+    if device.type == "cuda":
+        peaks["gpu"] = torch.cuda.max_memory_allocated(device) / _GB
+    return peaks
+
+
+@dataclass(frozen=True)
+class MemoryBudget:
+    """The memory that a job's arrays may take on its device, besides its input and the libraries."""
+
+    limit_bytes: float
+
+    @classmethod
+    def on(cls, device: torch.device, memory_gb: float | None) -> Self:
+        """None allows all that the device has."""
+        if memory_gb is not None:
+            if not memory_gb > 0:
+                raise ReconError(f"memory_gb={memory_gb}: it should be greater than 0.")
+            return cls(memory_gb * _GB)
+        if device.type == "cuda":
+            return cls(torch.cuda.get_device_properties(device).total_memory)
+        return cls(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The part that is set aside for work done in batches."""
+        return int(min(max(self.limit_bytes / 8, 2**23), 2**28))
+
+    def fits(self, num_bytes: float) -> bool:
+        return num_bytes + self.scratch_bytes <= self.limit_bytes
+
+    def require(self, num_bytes: float, work: str, remedy: str) -> None:
+        if not self.fits(num_bytes):
+            raise ReconError(
+                f"{work} needs about {(num_bytes + self.scratch_bytes) / _GB:.2g} GB, but the budget is "
+                f"{self.limit_bytes / _GB:.2g} GB. {remedy}, or allow more with memory_gb."
+            )

@@ -1,0 +1,43 @@
+"""Removing the parts of a mesh that the data does not support. Vertices are [V, 3] float32, faces [F, 3] int32."""
+
+import torch
+from torch import Tensor
+
+from cuda_ops.components import connected_components
+from cuda_ops.neighbors import NeighborTree
+
+
+def without_vertices(vertices: Tensor, faces: Tensor, unwanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Remove the vertices of a [V] mask, the faces that touch them, and the vertices that this leaves unused."""
+    if not unwanted.any():
+        return vertices, faces
+    a, b, c = (unwanted.index_select(0, corner) for corner in faces.T)
+    corners = faces.index_select(0, (~(a | b | c)).nonzero()[:, 0]).view(-1)
+    used = torch.zeros_like(unwanted).index_fill_(0, corners.long(), True)
+    new_rows = used.cumsum(0, dtype=torch.int32) - 1
+    return vertices.index_select(0, used.nonzero()[:, 0]), new_rows.index_select(0, corners).view(-1, 3)
+
+
+def far_from(points: Tensor, vertices: Tensor, distance: float) -> Tensor:
+    """[V] whether a vertex's second nearest point is beyond `distance`. So one stray point keeps nothing."""
+    return NeighborTree(points).query(vertices, min(2, len(points)))[0][:, -1] > distance
+
+
+def in_stray_pieces(vertices: Tensor, faces: Tensor, points: Tensor, normals: Tensor) -> Tensor:
+    """[V] whether a vertex lies in a piece that only a few of the [N, 3] oriented points are nearest to.
+
+    The points of a small object face every way, whereas a bubble beside a surface has points on one side only. So
+    a small object needs far fewer of them to stay.
+    """
+    labels = connected_components(faces, len(vertices))
+    if not labels.any():
+        return labels.bool()
+    roots = labels == torch.arange(len(labels), device=labels.device)
+    pieces = (roots.cumsum(0) - 1).index_select(0, labels)
+    nearest = NeighborTree(vertices).query(points, 1, coherent=True)[1][:, 0]
+    owners, num_pieces = pieces.index_select(0, nearest), int(roots.sum())
+    support = owners.bincount(minlength=num_pieces)
+    facing = torch.stack([owners.bincount(component, num_pieces) for component in normals.T]).norm(dim=0)
+    fewest = min(max(len(points) / 100, 4), 20)
+    kept = (support >= fewest) & ((facing < 0.5 * support) | (support >= len(points) / 1000))
+    return ~(kept | (support == support.max()))[pieces]

@@ -1,0 +1,26 @@
+"""The `meshing` group of the config. configs/meshing/default.yaml describes each setting."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat
+
+from recon.settings import Settings
+
+MARGIN = 0.05  # Of the grid around the points, in the working frame.
+GRID_SIDE = 1 + 2 * MARGIN
+_AUTO_RANGE = (128, 2048)
+
+
+class MeshingSettings(Settings):
+    """The defaults are those of `preset=standard`."""
+
+    resolution: Annotated[int, Field(ge=8, le=4096)] | None = None
+    detail: Annotated[float, Field(gt=0, le=2)] = 1.0
+    trim: PositiveFloat | None = None
+    remove_strays: bool = True
+    inflate: bool = True
+
+    def resolution_for(self, feature_size: float) -> int:
+        """The resolution, for data whose smallest features have this size in the working frame."""
+        cells = min(max(GRID_SIDE / feature_size, _AUTO_RANGE[0]), _AUTO_RANGE[1])
+        return self.resolution or 32 * max(1, round(self.detail * cells / 32))

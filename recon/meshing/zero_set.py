@@ -1,0 +1,58 @@
+"""Meshing a field's zero set, starting from the points that it was fitted to."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from cuda_ops.hilbert import bounding_box
+from cuda_ops.inflation import inflate
+from cuda_ops.marching_cubes import marching_cubes
+from cuda_ops.tracing import trace_surface
+from recon.errors import ReconError
+from recon.meshing.cleaning import far_from, in_stray_pieces, without_vertices
+from recon.meshing.settings import MARGIN, MeshingSettings
+
+
+def mesh_zero_set(
+    field: Callable[[Tensor], Tensor],
+    points: Tensor,
+    normals: Tensor,
+    cell_size: float,
+    settings: MeshingSettings,
+    batch_size: int = 2**18,
+) -> tuple[Tensor, Tensor]:
+    """Mesh every piece of the zero set that passes through a cell which holds a point, and clean the result.
+
+    Args:
+        field: Maps [Q, 3] to [Q] values that are negative inside.
+        points, normals: [N, 3] float32 in the working frame and in Hilbert order.
+        cell_size: The side of a cell.
+        settings: How to clean.
+        batch_size: The most cells that are sampled at once.
+
+    Returns:
+        [V, 3] float32 vertices in the working frame, and [F, 3] int32 faces.
+    """
+    lower, upper = bounding_box(points)
+    margin = max(MARGIN, 1.3 * cell_size)  # A coarse grid too must have room to close the surface.
+    origin = lower - margin
+    x, y, z = ((upper + margin - origin) / cell_size - 1e-3).ceil().int().tolist()
+    seeds = (points - origin) / cell_size
+
+    def on_grid(nodes: Tensor) -> Tensor:
+        return field(torch.add(origin, nodes, alpha=cell_size))
+
+    vertices, faces = marching_cubes(trace_surface(on_grid, seeds, (x, y, z), batch_size))
+    if len(faces) and settings.inflate:
+        vertices = inflate(vertices, faces)
+    if len(faces) and settings.trim:
+        vertices, faces = without_vertices(vertices, faces, far_from(seeds, vertices, settings.trim))
+    if len(faces) and settings.remove_strays:
+        vertices, faces = without_vertices(vertices, faces, in_stray_pieces(vertices, faces, seeds, normals))
+    if not len(faces):
+        raise ReconError(
+            "The mesh is empty. Either the object is thinner than a cell (raise meshing.resolution), "
+            "meshing.trim is too small, or a few far outliers dwarf the object (remove them)."
+        )
+    return torch.add(origin, vertices, alpha=cell_size), faces

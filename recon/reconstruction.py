@@ -1,0 +1,133 @@
+"""From points to a mesh with the kernel field. Needs neither Hydra nor Lightning."""
+
+import logging
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from recon.geometry import Mesh, Similarity
+from recon.hardware import MemoryBudget, choose_device
+from recon.meshing.colors import colors_from_points
+from recon.meshing.settings import GRID_SIDE, MeshingSettings
+from recon.meshing.zero_set import mesh_zero_set
+from recon.progress import progress_bar
+from recon.representations.kernel_field.cloud import to_working_frame
+from recon.representations.kernel_field.field import KernelField
+from recon.representations.kernel_field.settings import FieldSettings
+
+log = logging.getLogger(__name__)
+
+# Peak bytes, as measured: for a point while the cloud is sorted and after, for a node, and for a cell in a batch.
+_SORTING_BYTES, _POINT_BYTES, _NODE_BYTES, _BATCH_BYTES = 90, 45, 130, 500
+_NODES_PER_AREA = 3.0  # That are sampled, for a cell face's worth of surface.
+
+
+def reconstruct(
+    points: ArrayLike | Tensor,
+    normals: ArrayLike | Tensor | None = None,
+    resolution: int | None = None,
+    *,
+    colors: ArrayLike | Tensor | None = None,
+    device: str | torch.device | None = None,
+    memory_gb: float | None = None,
+    **settings: Any,
+) -> Mesh:
+    """Reconstruct a surface from oriented points.
+
+    Args:
+        points: [N, 3] in any unit and at any origin.
+        normals: [N, 3] pointing outwards, of any length.
+        resolution: Cells along the grid's longest side, which is 1.1 times the cloud's. By default about one cell
+            to a point spacing.
+        colors: [N, 3] in 0..1 or 0..255, to carry over to the mesh.
+        device: cpu or cuda. By default the GPU, if there is one.
+        memory_gb: The most that the work may take on the device. By default all that it has.
+        **settings: Any of `FieldSettings` and `MeshingSettings`, such as `kernel` or `trim`.
+
+    Returns:
+        The mesh, in the frame and unit of the points.
+
+    Raises:
+        ReconError: The input or a setting cannot give a surface, or the work does not fit the budget.
+
+    >>> normals = torch.nn.functional.normalize(torch.randn(2000, 3))
+    >>> mesh = reconstruct(5 * normals, normals, resolution=32)
+    >>> round(mesh.vertices.max().item(), 1), len(mesh.vertices) - len(mesh.faces) // 2
+    (5.0, 2)
+    """
+    for_meshing = {name: settings.pop(name) for name in MeshingSettings.model_fields if name in settings}
+    meshing, field_settings = MeshingSettings(resolution=resolution, **for_meshing), FieldSettings(**settings)
+    target = choose_device(device or "auto")
+    budget = MemoryBudget.on(target, memory_gb)
+    field, frame = kernel_field_of(points, normals, colors, field_settings, target, budget)
+    return mesh_kernel_field(field, frame, meshing, budget)
+
+
+def kernel_field_of(
+    points: Any,
+    normals: Any,
+    colors: Any,
+    settings: FieldSettings,
+    device: torch.device,
+    budget: MemoryBudget,
+) -> tuple[KernelField, Similarity]:
+    """The field of a user's [N, 3] arrays, and the map from their frame into the field's."""
+    count = len(points) if hasattr(points, "__len__") else 0
+    budget.require(_SORTING_BYTES * count, f"A cloud of {count:,} points", "Lower data.num_points")
+    points, normals, colors, frame = to_working_frame(points, normals, colors, device)
+    return KernelField(points, normals, colors, settings), frame
+
+
+def mesh_kernel_field(
+    field: KernelField, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget
+) -> Mesh:
+    """The field's surface, in the input's frame."""
+
+    def num_nodes(resolution: int) -> float:
+        return _NODES_PER_AREA * field.survey.area * (resolution / GRID_SIDE) ** 2
+
+    def bytes_needed(resolution: int, nodes: float) -> float:
+        return (
+            _POINT_BYTES * len(field.points)
+            + field.solved_bytes(GRID_SIDE / resolution)
+            + _NODE_BYTES * nodes
+        )
+
+    resolution = settings.resolution_for(field.survey.feature_size)
+    while (
+        not settings.resolution
+        and resolution > 64
+        and not budget.fits(bytes_needed(resolution, 1.2 * num_nodes(resolution)))
+    ):
+        resolution -= 32
+    work, remedy = f"A mesh at resolution {resolution}", "Lower meshing.resolution"
+    budget.require(bytes_needed(resolution, num_nodes(resolution)), work, remedy)
+    cell_size = GRID_SIDE / resolution
+    regression = field.regression(cell_size)
+    log.info(
+        f"{len(field.points):,} points, spacing {field.survey.spacing / frame.scale:.3g}, "
+        f"noise {field.survey.noise / frame.scale:.2g}: "
+        f"resolution {resolution}, kernel {regression.kernel}, {regression.k} neighbours"
+    )
+
+    with progress_bar("Meshing", "nodes", round(num_nodes(resolution))) as bar:
+        solved, sampled = field.solve(cell_size, budget.scratch_bytes), 0
+
+        def sample(queries: Tensor) -> Tensor:
+            nonlocal sampled
+            sampled += len(queries)
+            # An open scan's surface runs on beyond its points, which the estimate cannot know.
+            budget.require(bytes_needed(resolution, sampled), work, remedy)
+            bar.update(len(queries))
+            return solved(queries)
+
+        cloud, batch_size = solved.cloud, budget.scratch_bytes // _BATCH_BYTES
+        vertices, faces = mesh_zero_set(sample, cloud.points, cloud.normals, cell_size, settings, batch_size)
+    colors = (
+        None
+        if field.colors is None
+        else colors_from_points(vertices, field.points, field.colors).cpu().numpy()
+    )
+    return Mesh(frame.inverse()(vertices.cpu().numpy()), faces.cpu().numpy(), colors)

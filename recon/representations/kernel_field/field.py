@@ -1,0 +1,65 @@
+"""The kernel field as a torch module."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from cuda_ops.patches import patch_bytes
+from recon.representations.kernel_field.cloud import OrientedCloud
+from recon.representations.kernel_field.consolidation import consolidate, merging_cell
+from recon.representations.kernel_field.regression import Regression
+from recon.representations.kernel_field.settings import FieldSettings
+from recon.representations.kernel_field.solves import PerQuerySolves, SharedSolves
+from recon.representations.kernel_field.survey import survey
+
+
+class KernelField(nn.Module):
+    """An implicit surface through oriented points, by kernel ridge regression on a few of them at a time.
+
+    Attributes:
+        points, normals, colors: [N, 3] as `to_working_frame` returns them.
+        log_gains: [3] all that can be learnt; see `Regression`. Zero leaves the settings as they are.
+    """
+
+    points: Tensor
+    normals: Tensor
+    colors: Tensor | None
+
+    def __init__(
+        self, points: Tensor, normals: Tensor, colors: Tensor | None, settings: FieldSettings
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.register_buffer("points", points)
+        self.register_buffer("normals", normals)
+        self.register_buffer("colors", colors)
+        self.log_gains = nn.Parameter(points.new_zeros(3))
+        self.survey = survey(points, normals)
+
+    def regression(self, cell_size: float) -> Regression:
+        return Regression.choose(self.settings, self.survey, cell_size, self.log_gains)
+
+    def fitted_cloud(self, cell_size: float, rows: Tensor | slice = slice(None)) -> OrientedCloud:
+        """The points that the regression sees, made from the given rows, for a mesh with cells of this side."""
+        cloud = OrientedCloud.of_sorted(self.points[rows], self.normals[rows])
+        if self.settings.consolidate:
+            return consolidate(cloud, self.survey, cell_size, self.settings.search)
+        return replace(cloud, weights=cloud.points.new_ones(len(cloud)))
+
+    @torch.no_grad()
+    def solve(self, cell_size: float, scratch_bytes: int = 2**28) -> PerQuerySolves | SharedSolves:
+        """The field as a function, with no finer detail than a mesh with cells of side `cell_size` can show."""
+        regression = replace(self.regression(cell_size), log_gains=self.log_gains.detach().clone())
+        solves = SharedSolves if self.settings.share_solves else PerQuerySolves
+        return solves(self.fitted_cloud(cell_size), regression, scratch_bytes)
+
+    def solved_bytes(self, cell_size: float) -> float:
+        """About the most memory that the result of `solve` takes, or making it, besides the scratch."""
+        count = float(len(self.points))
+        if self.settings.consolidate:
+            cell = OrientedCloud.cell_within(merging_cell(self.survey, cell_size))
+            layers = 1 + 3 * self.survey.noise / cell
+            count = min(self.survey.count, 1.6 * layers * self.survey.area / cell**2)  # As it is slanted.
+        patch = patch_bytes(self.regression(cell_size).k) if self.settings.share_solves else 0
+        return count * (150 + 1.4 * patch * min(1, 1.6 / self.settings.points_per_solve))

@@ -1,0 +1,97 @@
+"""Measuring a cloud's spacing and noise, from which the defaults follow."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cuda_ops.neighbors import NeighborTree
+from recon.errors import ReconError
+from recon.representations.kernel_field.cloud import OrientedCloud, require_enough
+
+_NUM_CROPS, _CROP_SIZE, _NUM_PROBES = 32, 4096, 4096
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Typical values, in the working frame.
+
+    Attributes:
+        count: How many points are distinct.
+        spacing: The side of the square that one distinct point stands for.
+        noise: The standard deviation of positions about the surface that the normals imply.
+        area: That of the sampled surface.
+    """
+
+    count: float
+    spacing: float
+    noise: float
+    area: float
+
+    @property
+    def feature_size(self) -> float:
+        """The smallest detail that the cloud can show."""
+        return max(self.spacing, self.noise)
+
+
+def survey(points: Tensor, normals: Tensor) -> Survey:
+    """Measure an [N, 3] cloud in Hilbert order on a few thousand points, and refuse it if it cannot give a surface."""
+    sample, distinct_share = _sample(points, normals, 1)
+    require_enough(len(sample), "distinct points")
+    areas, noise = _measure(sample, check_signs=True)
+    count, thinning = len(points) * distinct_share, 1.0
+    # Within a layer of noise that is thicker than the spacing, no surface shows. It does in a thinner cloud.
+    stride = 4
+    while noise > 0.3 * areas.median() ** 0.5 and len(points) >= 500 * stride:
+        sample, share = _sample(points, normals, stride)
+        areas, noise = _measure(sample)
+        thinning, stride = count / (len(points) / stride * share), 4 * stride
+    areas = areas.clamp_max(areas.quantile(0.99)) / thinning  # A stray point stands for no surface.
+    return Survey(count, math.sqrt(areas.median()), noise, float(areas.mean()) * count)
+
+
+def point_spacing(distances: Tensor) -> Tensor:
+    """[..., K] ascending distances to a place's nearest points -> [...] the spacing of the points there."""
+    return distances[..., -1].clamp_min(1e-7) * math.sqrt(math.pi / distances.shape[-1])
+
+
+def _sample(points: Tensor, normals: Tensor, stride: int) -> tuple[OrientedCloud, float]:
+    """Pieces of the cloud at 1 / stride of its density, without repeats; and the share that were no repeats."""
+    points, normals = points[::stride], normals[::stride]
+    rows = torch.arange(min(len(points), _NUM_CROPS * _CROP_SIZE), device=points.device)
+    rows += rows // _CROP_SIZE * ((len(points) - len(rows)) // _NUM_CROPS)
+    sample = OrientedCloud.of_sorted(points.index_select(0, rows), normals.index_select(0, rows)).merged(0.0)
+    if len(sample) < len(rows) / 8:  # Nearly all are repeats, so the pieces would be too small.
+        sample = OrientedCloud.of_sorted(points.contiguous(), normals.contiguous()).merged(0.0)
+        return sample, len(sample) / len(points)
+    return sample, len(sample) / len(rows)
+
+
+def _measure(cloud: OrientedCloud, check_signs: bool = False) -> tuple[Tensor, float]:
+    """The area that each probe stands for, and the noise."""
+    # Picked by place, not by row, so that one more point does not change them all.
+    lots = (cloud.codes >> 18) * 0x2545F491 >> 13 & 0xFFFFF
+    probes = (lots <= max(2**20 * _NUM_PROBES // len(cloud), int(lots.min()))).nonzero()[:, 0]
+    points, normals = cloud.points[probes], cloud.normals[probes, None]
+    distances, rows = NeighborTree(cloud.points, coherent=True).query(
+        points, min(16, len(cloud)), coherent=True
+    )
+    chords, others = cloud.points[rows[:, 1:7]] - points[:, None], cloud.normals[rows[:, 1:7]]
+    cosines = (others * normals).sum(-1)
+    if check_signs:
+        _check_signs(cosines, (chords * (normals - others)).sum(-1))
+    heights = (chords * (normals + others)).sum(-1)[cosines > 0.5].abs() / 2
+    noise = float(heights.median()) / (0.6745 * math.sqrt(2)) if len(heights) else 0.0
+    return point_spacing(distances[:, 1:]).square(), noise
+
+
+def _check_signs(cosines: Tensor, heights: Tensor) -> None:
+    # Across a thin wall normals oppose each other too, but there they nearly all point away from each other.
+    opposed = cosines < -0.5
+    share = float(opposed.float().mean())
+    if len(cosines) >= 200 and share > 0.3 and abs(heights[opposed].sign().mean()) < 0.2:
+        raise ReconError(
+            f"The normals' signs look random: {share:.0%} of neighbouring points face opposite ways. "
+            "Orient them outwards first; CloudCompare and MeshLab can."
+        )
