@@ -104,6 +104,7 @@ def measure(output_dir: Path, *arguments: str) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--scale", type=float, default=1.0, help="Multiplies the points, faces and area.")
+    parser.add_argument("--repeats", type=int, default=3, help="The run of median time is reported.")
     parser.add_argument("--no-peer", action="store_true", help="Leave scikit-learn out.")
     parser.add_argument("--output", type=Path, default=Path("outputs/benchmark_dtu.json"))
     parser.add_argument("--write-scan", type=Path, help=argparse.SUPPRESS)
@@ -132,12 +133,14 @@ def main() -> None:
             "recon, one huge triangle": [
                 *ours,
                 f"mesh={root}/huge_triangle.ply",
-            ],  # Also compiles the kernels.
+            ],
             "recon": [*ours, f"mesh={root}/mesh.ply"],
+            "recon, no figures": [*ours, f"mesh={root}/mesh.ply", "protocol.figures=false"],
             **({} if options.no_peer else {"scikit-learn": [__file__, f"--run-peer={root}"]}),
         }
         for name, arguments in contenders.items():
-            results[name] = measure(root, *arguments)
+            runs = [measure(root, *arguments) for _ in range(options.repeats)]
+            results[name] = sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2]
             print(f"{name:<26}{results[name]}", flush=True)
     write_json(options.output, {"scale": options.scale, "cores": len(os.sched_getaffinity(0)), **results})
 

@@ -7,9 +7,9 @@ from torch import Tensor
 from cuda_ops.hilbert import hilbert_order
 from cuda_ops.neighbors import NeighborTree
 from cuda_ops.triangles import TriangleTree
-from recon.geometry import Mesh, Similarity
+from recon.geometry import Mesh
 
-_BLOCK = 1 << 16  # Rows at a time, so that float64 temporaries stay in the cache.
+_BLOCK = 1 << 14  # Rows at a time, so that float64 temporaries stay in the cache.
 
 
 class _SearchFrame:
@@ -19,13 +19,14 @@ class _SearchFrame:
         few = points[:: 1 + len(points) // 4096].astype(np.float64)
         centre = np.median(few, axis=0)
         self.unit = float(np.quantile(abs(few - centre), 0.9)) or float(np.ptp(few, axis=0).max()) or 1.0
-        self._to_frame = Similarity(1 / self.unit, tuple(-centre / self.unit))
+        self._centres = np.tile(centre, (_BLOCK, 1))  # NumPy broadcasts a row of three slowly.
 
     def __call__(self, points: np.ndarray) -> Tensor:
         mapped = np.empty(points.shape, np.float32)
         for start in range(0, len(points), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            mapped[block] = self._to_frame(points[block]).clip(-1e15, 1e15)  # Keeps squares finite.
+            block = points[start : start + _BLOCK]
+            block = (block - self._centres[: len(block)]) * (1 / self.unit)
+            mapped[start : start + _BLOCK] = block.clip(-1e15, 1e15)  # Keeps squares finite.
         return torch.from_numpy(mapped)
 
 

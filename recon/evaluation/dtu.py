@@ -1,5 +1,6 @@
 """The DTU protocol (Jensen et al., 2014), as DTUeval-python computes it. Lengths are in world millimetres."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,9 +56,16 @@ def score_dtu(
     Accuracy counts only where `observability` says, and completeness only above the [4] `plane`. `seed` fixes
     the order of thinning.
     """
-    points = _thinned_points(predicted, reference, observability, seed)
+    lower, upper = _region_that_counts(reference, observability)
+    with ThreadPoolExecutor() as pool:  # Sampling leaves a core free.
+        sampling = pool.submit(_samples, predicted, lower - _THINNING_MARGIN, upper + _THINNING_MARGIN)
+        reference = sorted_in_space(reference)
+    points = sorted_in_space(sampling.result())
+    turns = np.random.default_rng(seed).permutation(len(points)).astype(np.int32)
+    kept = thin(torch.from_numpy(points), torch.from_numpy(turns), SPACING, coherent=True).numpy()
+    points = points.compress(kept & in_box(points, lower, upper), axis=0)
+
     observed = points.compress(observability.contains(points), axis=0)
-    reference = sorted_in_space(reference)
     above = reference.compress(np.einsum("ij,j", reference, plane[:3]) + plane[3] > 0, axis=0)
     if len(observed) and len(above):
         accuracy = PointIndex(reference, coherent=True).nearest(observed, coherent=True)[0]
@@ -72,23 +80,19 @@ def score_dtu(
     raise ReconError(describe_misalignment(stored_points(predicted), reference, _REMEDY))
 
 
-def _thinned_points(
-    predicted: Surface, reference: np.ndarray, observability: Observability, seed: int
-) -> np.ndarray:
-    """The [N, 3] thinned samples in the loose box, sorted in space, less those that cannot count."""
+def _region_that_counts(reference: np.ndarray, observability: Observability) -> tuple[np.ndarray, np.ndarray]:
+    """The [3] corners of the protocol's loose box, less the parts that cannot affect the score."""
     lower, upper = observability.box[0] - 60, observability.box[1] + 120  # The margins really are unequal.
     # Only points in the grid count for accuracy, and only those near the reference for completeness.
     grid = observability.box[0] + observability.cell_size * np.array([[-1] * 3, observability.grid.shape])
     near = np.array([[axis.min() - MAX_DISTANCE, axis.max() + MAX_DISTANCE] for axis in reference.T]).T
-    lower = np.maximum(lower, np.minimum(grid[0], near[0]))
-    upper = np.minimum(upper, np.maximum(grid[1], near[1]))
+    return np.maximum(lower, np.minimum(grid[0], near[0])), np.minimum(upper, np.maximum(grid[1], near[1]))
 
-    region = lower - _THINNING_MARGIN, upper + _THINNING_MARGIN
+
+def _samples(predicted: Surface, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """The [N, 3] float64 vertices and lattice points in a box."""
     points = stored_points(predicted)
-    points = points.compress(in_box(points, *region), axis=0).astype(np.float64, copy=False)
+    points = points.compress(in_box(points, lower, upper), axis=0).astype(np.float64, copy=False)
     if isinstance(predicted, Mesh):
-        points = np.concatenate([points, lattice_points(predicted, SPACING, *region)])
-    points = sorted_in_space(points)
-    turns = np.random.default_rng(seed).permutation(len(points)).astype(np.int32)
-    kept = thin(torch.from_numpy(points), torch.from_numpy(turns), SPACING, coherent=True).numpy()
-    return points.compress(kept & in_box(points, lower, upper), axis=0)
+        return np.concatenate([points, lattice_points(predicted, SPACING, lower, upper)])
+    return points
