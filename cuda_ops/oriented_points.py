@@ -56,21 +56,29 @@ def _merge(
 
 @kernel
 def _smooth(
-    points: Vectors, normals: Vectors, weights: Floats, neighbors: Ints2, noise: qd.f32, moved: Vectors
+    points: Vectors,
+    normals: Vectors,
+    weights: Floats,
+    neighbors: Ints2,
+    noise: qd.f32,
+    moved: Vectors,
+    misfits: Floats,
 ) -> None:
     for i in range(points.shape[0]):
-        shift, total = 0.0, 1e-30
+        shift, total, misfit = 0.0, 1e-30, 0.0
         for slot in range(neighbors.shape[1]):
             j = neighbors[i, slot]
             chord, turn = (points[j] - points[i]) / noise, (normals[j] - normals[i]).norm_sqr()
             # On a circle, a chord is at right angles to the mean of its ends' normals. What is left is noise,
             # so this does not shrink curved parts as averaging positions would.
+            misfit += chord.dot(normals[i] + normals[j])
             height = chord.dot(normals[i] + normals[j]) * qd.rsqrt(qd.max(4 - turn, 1.0))
             doubt = (1 + 0.1 * chord.norm_sqr() * turn) * (1 + height * height / 72) ** 2
             weight = qd.select(turn < 1.5, weights[j] / doubt, 0.0)
             shift += weight * height
             total += weight
         moved[i] = points[i] + noise * shift / total * normals[i]
+        misfits[i] = misfit / (2 * neighbors.shape[1])
 
 
 def merge_runs(
@@ -98,7 +106,7 @@ def merge_runs(
 
 def smooth_along_normals(
     points: Tensor, normals: Tensor, weights: Tensor, neighbors: Tensor, noise: float
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     """Move each point along its normal, to where its neighbours put the surface.
 
     Args:
@@ -109,8 +117,9 @@ def smooth_along_normals(
             on the way to it, measured against this.
 
     Returns:
-        [N, 3] points.
+        [N, 3] points; and [N] how far from each point, before the move and in units of `noise`, the plain mean of
+        its neighbours put the surface.
     """
-    moved = torch.empty_like(points)
-    _smooth(points, normals, weights, neighbors, noise, moved)
-    return moved
+    results = torch.empty_like(points), torch.empty_like(weights)
+    _smooth(points, normals, weights, neighbors, noise, *results)
+    return results

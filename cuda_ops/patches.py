@@ -86,8 +86,8 @@ def _solve(
             for j in range(n):  # Builds, factors and forward-substitutes one column at a time.
                 own, lane = j >> 4, j & 15
                 at = [sites[xs + own][lane], sites[ys + own][lane], sites[zs + own][lane]]
-                weight = 2 * weights[neighbors[patch, j >> 1]]
-                position_ridge, normal_ridge = parameters[patch, 1] / weight, parameters[patch, 2] / weight
+                position_ridge = parameters[patch, 1] / (2 * weights[neighbors[patch, j >> 1]])
+                normal_ridge = parameters[patch, 2] / 2
                 inverse_pivot, solved = 0.0, 0.0
                 for block in range(own, blocks):
                     column = _covariance(kernel, sites[xs + block], sites[ys + block], sites[zs + block], at)
@@ -208,7 +208,7 @@ def solve_patches(
     Args:
         kernel: See `Patches`.
         points, normals: [N, 3] float32.
-        weights: [N] positive. A point's ridges are divided by its weight.
+        weights: [N] positive. A point's position ridge is divided by its weight.
         neighbors: [P, K] int32, the points of each patch; P > 0.
         centers: [P, 3] a place near each patch's points.
         bandwidth, offset: [P] lengths, in the units of the points.

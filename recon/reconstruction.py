@@ -124,7 +124,7 @@ def mesh_kernel_field(
             return solved(queries)
 
         cloud, batch_size = solved.cloud, budget.scratch_bytes // _BATCH_BYTES
-        vertices, faces = mesh_zero_set(sample, cloud.points, cloud.normals, cell_size, settings, batch_size)
+        vertices, faces = mesh_zero_set(sample, solved.in_holes, cloud.points, cloud.normals, cell_size, settings, batch_size)
     colors = (
         None
         if field.colors is None

@@ -34,6 +34,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", backends, indirect=True, scope="module")
 
 
+def pytest_itemcollected(item):
+    if "device" in getattr(item, "fixturenames", ()):
+        item.add_marker("on_device")
+
+
 @pytest.fixture
 def device(request):
     """A torch device, whose kernels run on each of --backends in turn."""

@@ -11,11 +11,15 @@ from cuda_ops.marching_cubes import marching_cubes
 from cuda_ops.tracing import trace_surface
 from recon.errors import ReconError
 from recon.meshing.cleaning import far_from, in_stray_pieces, without_vertices
+from recon.meshing.fairing import fair
 from recon.meshing.settings import MARGIN, MeshingSettings
+
+_RIM_CELLS = 5  # The ragged rim between the data and a hole's filling is about this wide.
 
 
 def mesh_zero_set(
     field: Callable[[Tensor], Tensor],
+    in_holes: Callable[[Tensor], Tensor],
     points: Tensor,
     normals: Tensor,
     cell_size: float,
@@ -26,6 +30,7 @@ def mesh_zero_set(
 
     Args:
         field: Maps [Q, 3] to [Q] values that are negative inside.
+        in_holes: Maps [Q, 3] to [Q] whether the field only guesses there. Such surface is smoothed.
         points, normals: [N, 3] float32 in the working frame and in Hilbert order.
         cell_size: The side of a cell.
         settings: How to clean.
@@ -52,7 +57,8 @@ def mesh_zero_set(
         vertices, faces = without_vertices(vertices, faces, in_stray_pieces(vertices, faces, seeds, normals))
     if not len(faces):
         raise ReconError(
-            "The mesh is empty. Either the object is thinner than a cell (raise meshing.resolution), "
-            "meshing.trim is too small, or a few far outliers dwarf the object (remove them)."
+            "The mesh is empty. The object may be thinner than a cell (raise meshing.resolution), "
+            "or meshing.trim too small."
         )
-    return torch.add(origin, vertices, alpha=cell_size), faces
+    vertices = torch.add(origin, vertices, alpha=cell_size)
+    return fair(vertices, faces, in_holes(vertices), _RIM_CELLS), faces

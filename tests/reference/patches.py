@@ -39,8 +39,9 @@ def patch_values(
         signs = torch.tensor([1.0, -1.0], dtype=torch.float64)
         shifts = offset[patch] * signs[None, :, None] * normals[rows, None].double()
         sites = ((points[rows, None] + shifts).flatten(0, 1) - centers[patch]) / bandwidth[patch]
-        pair = (position_ridge[patch].double() + normal_ridge[patch] * signs.outer(signs)) / 2
-        system = covariance(kernel, sites, sites) + torch.kron(torch.diag(1 / weights[rows].double()), pair)
+        ridges = torch.kron(torch.diag(position_ridge[patch] / weights[rows].double()), torch.ones(2, 2))
+        ridges += torch.kron(normal_ridge[patch] * torch.eye(len(rows)), signs.outer(signs))
+        system = covariance(kernel, sites, sites) + ridges / 2
         alpha = torch.linalg.solve(system, offset[patch] * signs.repeat(len(rows)))
         values.append(
             covariance(kernel, (queries.double() - centers[patch]) / bandwidth[patch], sites) @ alpha

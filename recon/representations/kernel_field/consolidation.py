@@ -9,7 +9,7 @@ from recon.geometry.search import NeighborSearch
 from recon.representations.kernel_field.cloud import OrientedCloud
 from recon.representations.kernel_field.survey import Survey
 
-_SMOOTHING_NEIGHBORS, _SMOOTHING_PASSES = 16, 3
+_SMOOTHING_NEIGHBORS, _SMOOTHING_PASSES = 16, 4
 
 
 def is_noisy(survey: Survey) -> bool:
@@ -41,5 +41,7 @@ def _smooth(cloud: OrientedCloud, noise: float, search: NeighborSearch) -> Orien
     neighbors = torch.cat([index.query(batch, k, coherent=True)[1] for batch in cloud.points.split(2**18)])
     points = cloud.points
     for _ in range(_SMOOTHING_PASSES):
-        points = smooth_along_normals(points, cloud.normals, cloud.weights, neighbors, noise)
-    return cloud.moved_to(points)
+        points, misfits = smooth_along_normals(points, cloud.normals, cloud.weights, neighbors, noise)
+    # A point that still disagrees is worse than the noise, as where a scan curls at its border. It counts less.
+    misfits = misfits / misfits.abs().median().clamp_min(0.01)
+    return replace(cloud, weights=cloud.weights / (1 + misfits.square())).moved_to(points)

@@ -86,12 +86,10 @@ def predict(regression: Regression, batch: Neighborhoods) -> Prediction:
     )
     probes = signs[:, None] * offset * batch.normal[:, None]
 
-    per_point = torch.diag_embed(0.5 / batch.weights).repeat_interleave(2, dim=1).repeat_interleave(2, dim=2)
-    ridges = (
-        parameters["position_ridge"][:, None, None]
-        + parameters["normal_ridge"][:, None, None] * sides * sides.T
-    )
-    system = _covariance(regression.kernel, sites, sites, bandwidth) + per_point * ridges
+    same_point = torch.eye(batch.points.shape[1], device=signs.device).kron(signs.new_ones(2, 2))
+    on_positions = parameters["position_ridge"][:, None] / batch.weights.repeat_interleave(2, dim=1)
+    ridges = on_positions[..., None] + parameters["normal_ridge"][:, None, None] * sides * sides.T
+    system = _covariance(regression.kernel, sites, sites, bandwidth) + same_point * ridges / 2
     alpha = torch.linalg.solve(system, sides * offset)
     outer, inner = (_covariance(regression.kernel, probes, sites, bandwidth) @ alpha)[..., 0].unbind(1)
     return Prediction((outer + inner) / (2 * batch.spacing), (outer - inner) / (2 * parameters["offset"]))

@@ -80,15 +80,16 @@ class Regression:
             # A ridge means little alone. These are relative to how much the prior varies over one spacing.
             factor, power = _VARIATION[self.kernel]
             variation = factor * (spacing / bandwidth) ** power
-            position_ridge = 2 * variation * (_POSITION_SLACK**2 + self.noise**2)
-            normal_ridge = 2 * variation * (offset / spacing) ** 2 * _NORMAL_SLACK**2
+            # A smooth kernel needs the floor, as less would be lost in float32 rounding.
+            position_ridge = 2 * variation * (_POSITION_SLACK**2 + self.noise**2) + 1e-6
+            normal_ridge = 2 * variation * (offset / spacing) ** 2 * _NORMAL_SLACK**2 + 1e-6
         else:
             position_ridge = normal_ridge = (2 * self.k * settings.ridge + 1e-5) * ones  # As in VKSR.
         return Hyperparameters(
             bandwidth=bandwidth,
             offset=offset,
-            position_ridge=gains[1] * position_ridge + 1e-6,  # Less would be lost in float32 rounding.
-            normal_ridge=gains[2] * normal_ridge + 1e-6,
+            position_ridge=gains[1] * position_ridge,
+            normal_ridge=gains[2] * normal_ridge,
         )
 
     def neighborhoods(

@@ -1,6 +1,6 @@
 """What can be set on a kernel field. configs/model/kernel_field.yaml describes each setting."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
@@ -20,3 +20,17 @@ class FieldSettings(Settings):
     share_solves: bool = True
     points_per_solve: Annotated[int, Field(ge=1, le=64)] = 6
     search: NeighborSearch = NeighborSearch()
+
+
+# What `preset=paper` sets, as keywords for `recon.reconstruct`.
+PAPER: dict[str, Any] = {
+    "kernel": "matern12",
+    "num_neighbors": 32,
+    "bandwidth": 1.0,
+    "offset": 0.0866025,
+    "ridge": 1e-5,
+    "consolidate": False,
+    "share_solves": False,
+    "remove_strays": False,
+    "inflate": False,
+}

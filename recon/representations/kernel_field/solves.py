@@ -28,6 +28,10 @@ class PerQuerySolves:
         batch_size = self._scratch_bytes // (2 * patch_bytes(self._regression.k))
         return torch.cat([self._solve(batch) for batch in queries.split(batch_size)])
 
+    def in_holes(self, places: Tensor) -> Tensor:
+        """[Q] never: the paper does not tell holes apart."""
+        return places.new_zeros(len(places), dtype=torch.bool)
+
     def _solve(self, queries: Tensor) -> Tensor:
         patches, spacing = self._regression.solve(self.cloud, self._index, queries, self._scratch_bytes)
         own = torch.arange(len(queries), dtype=torch.int32, device=queries.device)[:, None]
@@ -67,3 +71,8 @@ class SharedSolves:
         outsideness, doubt = self._surface_winding - self._winding(queries), _WINDING_DOUBT * trust
         vote = 2 * spacing * excess * (outsideness - outsideness.clamp(-doubt, doubt))
         return values.index_copy_(0, far, trust * values.index_select(0, far) + vote)
+
+    def in_holes(self, places: Tensor) -> Tensor:
+        """[Q] whether [Q, 3] places are so far from the points that no patch counts there."""
+        distances, nearest = self._index.query(places, 1, coherent=True)
+        return distances[:, 0] > (_TRUSTED + _FADE) * self._spacing.index_select(0, nearest[:, 0])

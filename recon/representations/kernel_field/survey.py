@@ -11,6 +11,7 @@ from recon.errors import ReconError
 from recon.representations.kernel_field.cloud import OrientedCloud, require_enough
 
 _NUM_CROPS, _CROP_SIZE, _NUM_PROBES = 32, 4096, 4096
+_SMALLEST_SURFACE = 0.02  # As a length: 37 cells of the finest automatic grid.
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,13 @@ def survey(points: Tensor, normals: Tensor) -> Survey:
         areas, noise = _measure(sample)
         thinning, stride = count / (len(points) / stride * share), 4 * stride
     areas = areas.clamp_max(areas.quantile(0.99)) / thinning  # A stray point stands for no surface.
-    return Survey(count, math.sqrt(areas.median()), noise, float(areas.mean()) * count)
+    area = float(areas.mean()) * count
+    if area < _SMALLEST_SURFACE**2:
+        raise ReconError(
+            f"Nearly all points lie within {math.sqrt(area):.1g} of the cloud's width, too little for a grid over all "
+            "of it. Remove the far outliers, or split the cloud."
+        )
+    return Survey(count, math.sqrt(areas.median()), noise, area)
 
 
 def point_spacing(distances: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Benchmarks and checks. Run one as `python -m experiments.NAME`."""

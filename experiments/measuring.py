@@ -1,0 +1,63 @@
+"""What the benchmarks share."""
+
+import os
+import platform
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from recon.geometry import Mesh, PointCloud
+
+T = TypeVar("T")
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def in_own_process(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function in a new process, so that its peak memory is its own."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def noisy_samples(mesh: Mesh, count: int, noise: float, seed: int = 0) -> PointCloud:
+    """Float64 samples with true normals. Drawn in batches, so that making them takes little more than holding them."""
+    rng = np.random.default_rng(seed)
+    points, normals = np.empty((count, 3)), np.empty((count, 3))
+    for start in range(0, count, 10**6):
+        batch = Mesh(mesh.vertices, mesh.faces).sample(min(10**6, count - start), rng)
+        points[start : start + len(batch)] = batch.points + (rng.normal(0, noise, batch.points.shape) if noise else 0)
+        normals[start : start + len(batch)] = batch.normals
+    return PointCloud(points, normals)
+
+
+def surface_error(mesh: Mesh, truth: Mesh, num_samples: int = 500_000) -> float:
+    """The mean two-way point-to-triangle distance, times 1000, of meshes about 1 across."""
+    import torch
+
+    from cuda_ops.triangles import TriangleTree
+    from recon.hardware import choose_device
+
+    def one_way(source: Mesh, target: Mesh) -> float:
+        samples = source.sample(num_samples, np.random.default_rng(1234)).points
+        points, vertices = (torch.tensor(array, dtype=torch.float32, device=device) for array in (samples, target.vertices))
+        return float(TriangleTree(vertices, torch.tensor(target.faces, device=device)).closest(points)[0].mean())
+
+    device = choose_device()
+    return 500 * (one_way(mesh, truth) + one_way(truth, mesh))
+
+
+def machine() -> dict[str, Any]:
+    cpu_info = Path("/proc/cpuinfo")
+    lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    versions = {name: version(name) for name in ("torch", "quadrants", "numpy")}
+    return {"cpu": next(iter(names), platform.machine()), "cores": os.cpu_count(), "python": platform.python_version(), **versions}
