@@ -94,8 +94,9 @@ class Run:
             self._fit(stages, fitted, representation, frame)
             with stages.running("mesh", meshed):
                 mesh = self.model.mesh(representation, frame, self.meshing, budget)
-                self.folder.metrics_path.unlink(missing_ok=True)  # They would pass for this mesh's.
                 mesh.save(self.folder.mesh_path)
+                for stale in (self.folder.metrics_path, self.folder.preview_path):
+                    stale.unlink(missing_ok=True)
         if not (stages.finished("preview", meshed) and self.folder.preview_path.exists()):
             with stages.running("preview", meshed):
                 board.show_mesh(self.folder, mesh, self.device)

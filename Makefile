@@ -1,0 +1,27 @@
+# Each target first sets up what it needs, in .venv.
+PYTHON ?= python3
+# The release that the tests run on. Any from 2.11 works: make demo TORCH=torch
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/python -m recon.data.shapes outputs/demo/knot.ply
+	$(BIN)/python train.py data.path=outputs/demo/knot.ply data.noise=0.001 \
+		reference=outputs/demo/knot.ply hydra.run.dir=outputs/demo
+
+test: .venv/installed
+	$(BIN)/python -m pytest -q $(PYTEST_ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet '$(TORCH)'
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	touch $@

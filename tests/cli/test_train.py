@@ -1,0 +1,227 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from recon.cli.train import main
+from recon.data.geometry_files import read_geometry
+from recon.data.shapes import ribbed_knot
+from recon.geometry.writing import write_geometry
+from recon.meshing.settings import MeshingSettings
+from recon.representations.kernel_field.settings import PAPER, FieldSettings
+from tests import shapes
+from tests.evaluation.command import evaluate
+from tests.reference.meshes import is_closed_manifold
+
+SCRIPT = Path(__file__).parents[2] / "train.py"
+LEARN = ("model.learn=true", "trainer.max_steps=20", "model.batch_size=32")
+
+
+def command(*arguments):
+    with mock.patch.object(sys, "argv", ["train.py", *arguments]), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="0"):
+        main()
+
+
+def train(folder, path, *overrides):
+    """The run.json that train.py writes."""
+    command(f"hydra.run.dir={folder}", f"data.path={path}", "device=cpu", "meshing.resolution=32", *overrides)
+    return json.loads((folder / "run.json").read_text())
+
+
+def refusal(folder, path, *overrides):
+    with pytest.raises(SystemExit) as stop:
+        train(folder, path, *overrides)
+    assert len(stop.value.code.splitlines()) <= 8
+    return stop.value.code
+
+
+def written(folder):
+    return {path.name: path.stat().st_mtime_ns for path in (folder / "mesh.ply", folder / "checkpoints/last.ckpt")}
+
+
+def gains(folder):
+    return torch.load(folder / "checkpoints/last.ckpt", weights_only=True)["state_dict"]["representation.log_gains"]
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    points, normals = shapes.torus(2000)
+    points += np.random.default_rng(1).normal(0, 0.01, points.shape)
+    write_geometry(tmp_path / "torus.ply", points, normals=normals)
+    return tmp_path / "torus.ply"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "run"
+
+
+def test_a_run_meshes_scores_logs_and_can_be_moved(tmp_path, folder, capsys):
+    ribbed_knot(240, 24).save(knot := tmp_path / "knot.ply")
+    record = train(folder, knot, f"reference={knot}", "data.num_points=9000", "meshing.resolution=64")
+    assert (record["status"], record["config"]["preset"], record["format_version"]) == ("finished", "standard", 1)
+    assert {"read", "mesh", "score"} <= set(record["seconds"])
+    assert record["peak_memory_gb"]["host"] > 0.1
+    mesh, metrics = read_geometry(folder / "mesh.ply"), json.loads((folder / "metrics.json").read_text())
+    assert is_closed_manifold(mesh.faces)
+    assert mesh.colors.std() > 30
+    assert metrics["exact_chamfer"] < 0.001
+    assert f"mesh.ply ({len(mesh.vertices):,} vertices" in capsys.readouterr().out
+
+    events = EventAccumulator(str(folder / "tensorboard")).Reload()
+    assert events.Scalars("score/fscore")[0].value == pytest.approx(metrics["fscore"])
+    assert events.Tags()["images"] == ["mesh/preview"]
+    assert "mesh/surface_FACE" in events.Tags()["tensors"]
+    moved = shutil.move(folder, tmp_path / "moved")
+    assert evaluate(tmp_path / "scores", f"run={moved}")["chamfer"] == pytest.approx(metrics["chamfer"], rel=1e-3)
+
+
+def test_the_presets_are_those_of_the_python_interface(tmp_path, cloud):
+    defaults = FieldSettings().model_dump(exclude={"search"}) | MeshingSettings(resolution=32).model_dump()
+    for preset, expected in {"standard": defaults, "paper": defaults | PAPER}.items():
+        config = train(tmp_path / preset, cloud, f"preset={preset}")["config"]
+        assert {key: (config["model"] | config["meshing"])[key] for key in expected} == expected
+
+
+def test_only_what_changed_is_done_again(folder, cloud):
+    train(folder, cloud)
+    first = written(folder)
+    train(folder, cloud)
+    assert written(folder) == first
+    train(folder, cloud, "meshing.resolution=40")
+    assert [name for name, time in written(folder).items() if time != first[name]] == ["mesh.ply"]
+    write_geometry(cloud, *shapes.sphere(500, 7.0)[:1], normals=shapes.sphere(500)[1])
+    train(folder, cloud, "meshing.resolution=40")
+    assert read_geometry(folder / "mesh.ply").vertices.max() == pytest.approx(7, rel=0.01)
+
+
+def test_learning_repairs_a_bad_ridge(tmp_path, cloud):
+    def error(name, *overrides):
+        train(tmp_path / name, cloud, "preset=paper", "model.num_neighbors=16", "meshing.resolution=64", *overrides)
+        return shapes.from_torus(read_geometry(tmp_path / name / "mesh.ply").vertices).mean()
+
+    assert error("learnt", *LEARN, "model.learning_rate=0.5", "trainer.max_steps=40") < 0.85 * error("fixed")
+    assert len(EventAccumulator(str(tmp_path / "learnt/tensorboard")).Reload().Scalars("loss/leave_one_out")) == 40
+
+
+def test_training_is_kept_resumed_and_never_discarded(tmp_path, folder, cloud):
+    from recon.training.kernel_field_learner import KernelFieldLearner
+
+    step = KernelFieldLearner.training_step
+
+    def crashing(self, batch):
+        if self.global_step == 11:
+            raise MemoryError
+        return step(self, batch)
+
+    with mock.patch.object(KernelFieldLearner, "training_step", crashing), pytest.raises(MemoryError):
+        train(folder, cloud, *LEARN)
+    assert json.loads((folder / "run.json").read_text())["status"] == "failed"
+    train(folder, cloud, *LEARN)
+    train(tmp_path / "unbroken", cloud, *LEARN)
+    assert gains(folder).abs().min() > 0
+    assert torch.equal(gains(folder), gains(tmp_path / "unbroken"))
+
+    before, record = written(folder), (folder / "run.json").read_bytes()
+    assert "trained with another model" in refusal(folder, cloud, *LEARN, "model.kernel=gaussian")
+    assert "trained with another data" in refusal(folder, cloud, *LEARN, "data.num_points=500")
+    assert (written(folder), (folder / "run.json").read_bytes()) == (before, record)
+    train(folder, cloud, *LEARN, "meshing.resolution=40")
+    train(tmp_path / "unbroken", cloud, *LEARN, "meshing.resolution=40")
+    assert written(folder)["last.ckpt"] == before["last.ckpt"]
+    assert (folder / "mesh.ply").read_bytes() == (tmp_path / "unbroken/mesh.ply").read_bytes()
+
+
+def test_a_sweep_gives_each_job_a_folder(tmp_path, cloud):
+    command("-m", f"hydra.sweep.dir={tmp_path / 'sweep'}", f"data.path={cloud}", "meshing.resolution=16,24")
+    assert len(list(tmp_path.glob("sweep/kernel_field/torus-*/mesh.ply"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("meshing.resolutoin=64", "meshing.resolutoin is not a setting"),
+        ("+model.kernal=gaussian", "model.kernal is not a setting"),
+        ("meshing.resolution=100000", "meshing.resolution=100000: it should be less than or equal to 4096"),
+        ("model.kernel=cubic", "model.kernel='cubic': it should be 'matern12'"),
+        ("model=poisson", "kernel_field"),
+        ("preset=best", "preset='best'"),
+        ("trainer.devices=2", "one device"),
+        ("memory_gb=0.001", "memory_gb"),
+        ("reference=absent.ply", "absent.ply"),
+    ],
+)
+def test_a_bad_setting_is_named(folder, cloud, override, message):
+    assert message in refusal(folder, cloud, override)
+    assert not (folder / "mesh.ply").exists()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (Path.unlink, "does not exist"),
+        (lambda path: path.write_bytes(b""), "empty"),
+        (lambda path: path.write_bytes(path.read_bytes()[:9000]), "(truncated|cut|ends)"),
+        (lambda path: write_geometry(path, np.eye(3), normals=np.eye(3)), "3 points"),
+        (lambda path: write_geometry(path, shapes.sphere(99)[0]), "no normals"),
+    ],
+)
+def test_a_bad_file_is_named_and_an_earlier_result_stays(folder, cloud, damage, message):
+    train(folder, cloud)
+    before = written(folder), (folder / "run.json").read_bytes()
+    damage(cloud)
+    with pytest.raises(SystemExit, match=f"torus.ply.*{message}"):
+        train(folder, cloud)
+    assert (written(folder), (folder / "run.json").read_bytes()) == before
+
+
+def test_a_full_disk_leaves_no_half_written_file(folder, cloud):
+    train(folder, cloud)
+    before = sorted(folder.iterdir()), (folder / "mesh.ply").read_bytes()
+    with mock.patch("recon.geometry.writing._write_ply", side_effect=OSError(28, "No space left on device")):
+        assert "No space left" in refusal(folder, cloud, "meshing.resolution=40")
+    assert (sorted(folder.iterdir()), (folder / "mesh.ply").read_bytes()) == before
+
+
+def run_script(*arguments, cwd, **environment):
+    arguments = [sys.executable, "-X", "importtime", SCRIPT, *arguments]
+    return subprocess.run(arguments, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(("argument", "status"), [("--help", 0), ("meshing.resolution=100000", 1)])
+def test_help_and_config_errors_do_not_wait_for_torch(tmp_path, argument, status):
+    result = run_script(argument, cwd=tmp_path)
+    assert result.returncode == status
+    assert "resolution" in result.stdout + result.stderr
+    assert " torch\n" not in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_second_run_compiles_nothing_and_neither_imports_lightning(tmp_path, cloud):
+    cache = tmp_path / "cache"
+
+    def compiled_after(name):
+        result = run_script(f"data.path={cloud}", f"hydra.run.dir={name}", cwd=tmp_path, QD_OFFLINE_CACHE_FILE_PATH=str(cache))
+        assert result.returncode == 0
+        assert "pytorch_lightning" not in result.stderr
+        return {path: path.stat().st_ino for path in cache.rglob("*.qdc")}
+
+    first = compiled_after("first")
+    assert len(first) > 15
+    assert compiled_after("second") == first
+
+
+def test_the_raw_scans_of_the_bunny(shared_data, folder):
+    scans = shared_data / "points/stanford"
+    train(folder, scans / "bun.conf", f"reference={scans / 'bun_zipper.ply'}", "meshing.resolution=null")
+    assert json.loads((folder / "metrics.json").read_text())["exact_completeness"] < 0.05e-3
+    mesh = read_geometry(folder / "mesh.ply")
+    assert (shapes.num_pieces(mesh), len(mesh.vertices) - len(mesh.faces) // 2) == (1, 2)
