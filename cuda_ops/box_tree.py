@@ -13,9 +13,7 @@ from cuda_ops.runtime import Array, Floats3, Value, Vectors, kernel
 
 
 @kernel
-def _bound_leaves(
-    lower: Vectors, upper: Vectors, leaf_size: qd.i32, num_leaves: qd.i32, boxes: Floats3
-) -> None:
+def _bound_leaves(lower: Vectors, upper: Vectors, leaf_size: qd.i32, num_leaves: qd.i32, boxes: Floats3) -> None:
     for leaf in range(num_leaves):
         low, high = qd.math.vec3(1e18), qd.math.vec3(-1e18)  # An empty leaf is far from everything.
         for i in range(leaf * leaf_size, qd.min((leaf + 1) * leaf_size, lower.shape[0])):

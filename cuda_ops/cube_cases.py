@@ -56,7 +56,5 @@ def _triangulations(loop: list[int]) -> Iterator[list[int]]:
 @functools.cache
 def cube_cases() -> list[list[int]]:
     """For each set of inside corners, as bits: the number of triangles, then their edges, padded with zeros."""
-    cases = (
-        [edge for loop in _loops(inside) for edge in next(_triangulations(loop))] for inside in range(256)
-    )
+    cases = ([edge for loop in _loops(inside) for edge in next(_triangulations(loop))] for inside in range(256))
     return [[len(edges) // 3, *edges, *[0] * (3 * MAX_TRIANGLES - len(edges))] for edges in cases]

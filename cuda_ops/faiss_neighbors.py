@@ -18,7 +18,7 @@ class FaissIndex:
         # FAISS wants 39 points to place each cell.
         if num_cells and (num_cells := min(num_cells, len(points) // 39)) > num_probes:
             index = faiss.index_factory(3, f"IVF{num_cells},Flat")
-            index.nprobe = num_probes
+            faiss.extract_index_ivf(index).nprobe = num_probes
             self._index = self._filled(index)
 
     def _filled(self, index: faiss.Index) -> faiss.Index:
@@ -35,9 +35,7 @@ class FaissIndex:
             raise ValueError(f"k must be from 1 to {len(self._points)}, got {k}")
         # FAISS expands |a - b|², which misorders close points in float32. So take more, and rank them again.
         wanted = min(k + 8, len(self._points))
-        found = [
-            self._search(batch, k, wanted) for batch in queries.detach().split(math.ceil(2**21 / wanted))
-        ]
+        found = [self._search(batch, k, wanted) for batch in queries.detach().split(math.ceil(2**21 / wanted))]
         distances, indices = zip(*found, strict=True)
         return torch.cat(distances), torch.cat(indices)
 

@@ -55,14 +55,7 @@ def _place_vertices(
 
 @kernel
 def _connect(
-    cells: Ints,
-    cases: Ints,
-    ends: Ints,
-    table: Ints2,
-    keys: Ints,
-    edges: Ints,
-    triangles: Ints2,
-    corners: Ints,
+    cells: Ints, cases: Ints, ends: Ints, table: Ints2, keys: Ints, edges: Ints, triangles: Ints2, corners: Ints
 ) -> None:
     for i in range(cells.shape[0]):
         count = 3 * triangles[cases[i], 0]

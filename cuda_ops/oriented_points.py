@@ -43,9 +43,7 @@ def _merge(
             if facings[run] >> facing & 1:
                 offset, normal, weight = qd.math.vec3(0.0), qd.math.vec3(0.0), 0.0
                 for i in range(boundaries[run], boundaries[run + 1]):
-                    share = qd.select(
-                        _facing(normals[i]) == facing, weights[qd.min(i, weights.shape[0] - 1)], 0.0
-                    )
+                    share = qd.select(_facing(normals[i]) == facing, weights[qd.min(i, weights.shape[0] - 1)], 0.0)
                     offset = offset + share * (points[i] - origin)  # Differences keep long sums precise.
                     normal = normal + share * normals[i]
                     weight += share
@@ -56,13 +54,7 @@ def _merge(
 
 @kernel
 def _smooth(
-    points: Vectors,
-    normals: Vectors,
-    weights: Floats,
-    neighbors: Ints2,
-    noise: qd.f32,
-    moved: Vectors,
-    misfits: Floats,
+    points: Vectors, normals: Vectors, weights: Floats, neighbors: Ints2, noise: qd.f32, moved: Vectors, misfits: Floats
 ) -> None:
     for i in range(points.shape[0]):
         shift, total, misfit = 0.0, 1e-30, 0.0

@@ -105,9 +105,7 @@ def _solve(
                         column = qd.select(rows == (j ^ 1), column + (position_ridge - normal_ridge), column)
                     column = qd.select(rows > j, qd.select(rows < n, column * inverse_pivot, 0.0), 0.0)
                     scratch[factor + j * blocks + block] = column
-                    sites[alphas + block] = qd.select(
-                        rows == j, solved, sites[alphas + block] - column * solved
-                    )
+                    sites[alphas + block] = qd.select(rows == j, solved, sites[alphas + block] - column * solved)
 
             for step in range(n):
                 j = n - 1 - step
@@ -162,9 +160,7 @@ class Patches:
     frames: Tensor
     sites: Tensor
 
-    def blend(
-        self, queries: Tensor, members: Tensor, distances: Tensor, attributes: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def blend(self, queries: Tensor, members: Tensor, distances: Tensor, attributes: Tensor) -> tuple[Tensor, Tensor]:
         """The weighted mean of a few patches at each query. It is continuous if they are the nearest ones.
 
         Args:

@@ -15,9 +15,18 @@ import torch
 log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
-    Floats = Floats2 = Floats3 = Doubles2 = Ints = Ints2 = Longs = Vectors = Wides = Array = Static = (
-        Value
-    ) = Any
+    Floats = Any
+    Floats2 = Any
+    Floats3 = Any
+    Doubles2 = Any
+    Ints = Any
+    Ints2 = Any
+    Longs = Any
+    Vectors = Any
+    Wides = Any
+    Static = Any
+    Array = Any
+    Value = Any
 else:
     Floats = qd.types.NDArray[qd.f32, 1]
     Floats2 = qd.types.NDArray[qd.f32, 2]
@@ -54,9 +63,7 @@ def backend(device: torch.device) -> str:
     if device.type == "cpu":
         return _host_backend
     if device.type != "cuda" or device.index not in (None, 0):
-        raise ValueError(
-            f"Kernels run on cpu or cuda:0, not on {device}. Choose a GPU with CUDA_VISIBLE_DEVICES."
-        )
+        raise ValueError(f"Kernels run on cpu or cuda:0, not on {device}. Choose a GPU with CUDA_VISIBLE_DEVICES.")
     return "cuda"
 
 

@@ -8,16 +8,7 @@ from torch import Tensor
 
 from cuda_ops.marching_cubes import inside_corners
 from cuda_ops.runtime import Floats, Ints, Ints2, Longs, kernel
-from cuda_ops.sparse_grid import (
-    MAX_CELLS,
-    SparseGrid,
-    corner_offset,
-    corner_rows,
-    pack,
-    packed,
-    row_of,
-    unpacked,
-)
+from cuda_ops.sparse_grid import MAX_CELLS, SparseGrid, corner_offset, corner_rows, pack, packed, row_of, unpacked
 
 
 @kernel

@@ -30,9 +30,7 @@ _LEAF_SIZE = 4
 def _perpendicular(unit: qd.math.vec3) -> qd.math.vec3:
     """A unit vector at right angles to a unit vector."""
     return qd.select(
-        qd.abs(unit.x) > qd.abs(unit.z),
-        qd.math.vec3(-unit.y, unit.x, 0.0),
-        qd.math.vec3(0.0, -unit.z, unit.y),
+        qd.abs(unit.x) > qd.abs(unit.z), qd.math.vec3(-unit.y, unit.x, 0.0), qd.math.vec3(0.0, -unit.z, unit.y)
     ).normalized()
 
 
@@ -120,10 +118,7 @@ def _closest(
         while node != 0:
             reach = _reach(boxes, node, x, y, z, best)
             while reach < 1e35 and node < num_leaves:
-                left, right = (
-                    _reach(boxes, 2 * node, x, y, z, best),
-                    _reach(boxes, 2 * node + 1, x, y, z, best),
-                )
+                left, right = (_reach(boxes, 2 * node, x, y, z, best), _reach(boxes, 2 * node + 1, x, y, z, best))
                 node, trail = descend(node, trail, left, right, 1e35)
                 reach = qd.min(left, right)
             if reach < 1e35:
@@ -174,9 +169,7 @@ def _seen_along(offset: qd.math.vec3, axis: qd.i32, shear: qd.math.vec3) -> qd.m
 
 
 @qd.func
-def _hit_distance(
-    corners: Array, face: qd.i32, origin: qd.math.vec3, axis: qd.i32, shear: qd.math.vec3
-) -> qd.f32:
+def _hit_distance(corners: Array, face: qd.i32, origin: qd.math.vec3, axis: qd.i32, shear: qd.math.vec3) -> qd.f32:
     """How far along a ray a triangle lies, or -1 if the ray passes it by."""
     a, b, c = [_seen_along(corners[3 * face + corner] - origin, axis, shear) for corner in range(3)]
     weight_a, side_a = _edge_side(b, c)

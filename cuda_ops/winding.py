@@ -34,10 +34,7 @@ def _sum_angles(
     qd.loop_config(block_dim=128 if lanes == 1 else 16)
     for packet in range(num_packets):
         first, last, num_leaves = packet * lanes, queries.shape[0] - 1, nodes.shape[0] // 2
-        x, y, z = [
-            qd.Vector([queries[qd.min(first + lane, last), axis] for lane in range(lanes)])
-            for axis in range(3)
-        ]
+        x, y, z = [qd.Vector([queries[qd.min(first + lane, last), axis] for lane in range(lanes)]) for axis in range(3)]
         angle = x * 0
         # The largest node that each lane has taken whole, so that its sum does not depend on the other lanes.
         done_until = qd.Vector([0.0] * lanes)

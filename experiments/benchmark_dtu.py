@@ -119,21 +119,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         # In a process of its own, since a child's peak memory starts from that of its parent.
-        subprocess.run(
-            [sys.executable, __file__, f"--write-scan={root}", f"--scale={options.scale}"], check=True
-        )
-        ours = [
-            str(EVAL_SCRIPT),
-            "protocol=dtu",
-            f"data.root={root}",
-            "data.scene=scan1",
-            f"hydra.run.dir={root}",
-        ]
+        subprocess.run([sys.executable, __file__, f"--write-scan={root}", f"--scale={options.scale}"], check=True)
+        ours = [str(EVAL_SCRIPT), "protocol=dtu", f"data.root={root}", "data.scene=scan1", f"hydra.run.dir={root}"]
         contenders: dict[str, list[str]] = {
-            "recon, one huge triangle": [
-                *ours,
-                f"mesh={root}/huge_triangle.ply",
-            ],
+            "recon, one huge triangle": [*ours, f"mesh={root}/huge_triangle.ply"],
             "recon": [*ours, f"mesh={root}/mesh.ply"],
             "recon, no figures": [*ours, f"mesh={root}/mesh.ply", "protocol.figures=false"],
             **({} if options.no_peer else {"scikit-learn": [__file__, f"--run-peer={root}"]}),

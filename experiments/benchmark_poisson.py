@@ -51,13 +51,13 @@ def poisson(cloud: PointCloud, depth: int) -> tuple[Mesh, float]:
     import open3d
 
     converted = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(cloud.points))
-    converted.normals = open3d.utility.Vector3dVector(cloud.normals)
+    converted.normals = open3d.utility.Vector3dVector(np.asarray(cloud.normals))
     (mesh, _), seconds = timed(lambda: open3d.geometry.TriangleMesh.create_from_point_cloud_poisson(converted, depth))
     return Mesh(np.array(mesh.vertices), np.array(mesh.triangles)), seconds
 
 
 def measure(method: Any, paths: list[Path], case: Case, seed: int) -> list[dict[str, float]]:
-    results = []
+    results: list[dict[str, float]] = []
     for path in paths:
         mesh = read_geometry(path)
         assert isinstance(mesh, Mesh), f"{path} has no faces"

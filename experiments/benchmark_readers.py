@@ -69,17 +69,12 @@ def write_ball_photos(folder: Path, num_views: int, rng: np.random.Generator) ->
     cameras = orbit_cameras(np.zeros(3), 1, num_views, (1600, 1200))
     mask = np.linalg.norm(cameras[0].unproject(cameras[0].pixel_centers())[..., :2], axis=-1) < 0.3
     photo = Image.fromarray(rng.integers(256, size=(300, 400, 3), dtype=np.uint8)).resize(cameras[0].size)
-    for name, suffix, image in [
-        ("image", "jpg", photo),
-        ("mask", "png", Image.fromarray(mask * np.uint8(255))),
-    ]:
+    for name, suffix, image in [("image", "jpg", photo), ("mask", "png", Image.fromarray(mask * np.uint8(255)))]:
         (folder / name).mkdir(parents=True)
         image.save(folder / name / f"0.{suffix}", quality=93)
         for index in range(1, num_views):
             (folder / name / f"{index}.{suffix}").hardlink_to(folder / name / f"0.{suffix}")
-    projections = {
-        f"world_mat_{i}": camera.intrinsics @ camera.world_to_camera[:3] for i, camera in enumerate(cameras)
-    }
+    projections = {f"world_mat_{i}": camera.intrinsics @ camera.world_to_camera[:3] for i, camera in enumerate(cameras)}
     np.savez(folder / "cameras.npz", **projections)  # type: ignore[arg-type]
 
 

@@ -46,7 +46,9 @@ def check_ops(backend: str) -> dict[str, Any]:
         tests = ["tests/cuda_ops", "tests/representations", "tests/test_reconstruction.py", "-m", "on_device"]
         status = subprocess.run([*command, *tests], cwd=ROOT, check=False).returncode
         cases = ElementTree.parse(report).iter("testcase") if report.exists() else []
-    outcomes = {f"{case.get('classname')}.{case.get('name')}": next((part.tag for part in case), "passed") for case in cases}
+    outcomes = {
+        f"{case.get('classname')}.{case.get('name')}": next((part.tag for part in case), "passed") for case in cases
+    }
     return {"ok": status == 0, "tests": outcomes}
 
 
@@ -67,7 +69,9 @@ def _time_kernel_field(
     cloud = noisy_samples(truth, count, noise)
     seconds = []
     for _ in range(3 if count > 10**6 else 6):
-        mesh, elapsed = timed(lambda: recon.reconstruct(cloud.points, cloud.normals, resolution, device=device, **settings))
+        mesh, elapsed = timed(
+            lambda: recon.reconstruct(cloud.points, cloud.normals, resolution, device=device, **settings)
+        )
         seconds.append(elapsed)
     memory = peak_memory_gb(device)
     if device.type == "cuda":

@@ -48,7 +48,9 @@ def surface_error(mesh: Mesh, truth: Mesh, num_samples: int = 500_000) -> float:
 
     def one_way(source: Mesh, target: Mesh) -> float:
         samples = source.sample(num_samples, np.random.default_rng(1234)).points
-        points, vertices = (torch.tensor(array, dtype=torch.float32, device=device) for array in (samples, target.vertices))
+        points, vertices = (
+            torch.tensor(array, dtype=torch.float32, device=device) for array in (samples, target.vertices)
+        )
         return float(TriangleTree(vertices, torch.tensor(target.faces, device=device)).closest(points)[0].mean())
 
     device = choose_device()
@@ -60,4 +62,9 @@ def machine() -> dict[str, Any]:
     lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     versions = {name: version(name) for name in ("torch", "quadrants", "numpy")}
-    return {"cpu": next(iter(names), platform.machine()), "cores": os.cpu_count(), "python": platform.python_version(), **versions}
+    return {
+        "cpu": next(iter(names), platform.machine()),
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+        **versions,
+    }

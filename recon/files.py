@@ -25,9 +25,7 @@ def write_whole(path: Path) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise ReconError(
-            f"Cannot write {path}: {error.strerror}. Free space or choose another path."
-        ) from error
+        raise ReconError(f"Cannot write {path}: {error.strerror}. Free space or choose another path.") from error
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

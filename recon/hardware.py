@@ -19,13 +19,9 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name not in ("cpu", "cuda", "cuda:0"):
-        raise ReconError(
-            f"device={name}: give auto, cpu or cuda, and choose a GPU with CUDA_VISIBLE_DEVICES."
-        )
+        raise ReconError(f"device={name}: give auto, cpu or cuda, and choose a GPU with CUDA_VISIBLE_DEVICES.")
     if name != "cpu" and not torch.cuda.is_available():
-        raise ReconError(
-            f"device={name}: torch {torch.__version__} finds no GPU. Use device=cpu, or a CUDA build."
-        )
+        raise ReconError(f"device={name}: torch {torch.__version__} finds no GPU. Use device=cpu, or a CUDA build.")
     return torch.device(name)
 
 

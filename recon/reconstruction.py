@@ -66,12 +66,7 @@ def reconstruct(
 
 
 def kernel_field_of(
-    points: Any,
-    normals: Any,
-    colors: Any,
-    settings: FieldSettings,
-    device: torch.device,
-    budget: MemoryBudget,
+    points: Any, normals: Any, colors: Any, settings: FieldSettings, device: torch.device, budget: MemoryBudget
 ) -> tuple[KernelField, Similarity]:
     """The field of a user's [N, 3] arrays, and the map from their frame into the field's."""
     count = len(points) if hasattr(points, "__len__") else 0
@@ -80,20 +75,14 @@ def kernel_field_of(
     return KernelField(points, normals, colors, settings), frame
 
 
-def mesh_kernel_field(
-    field: KernelField, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget
-) -> Mesh:
+def mesh_kernel_field(field: KernelField, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget) -> Mesh:
     """The field's surface, in the input's frame."""
 
     def num_nodes(resolution: int) -> float:
         return _NODES_PER_AREA * field.survey.area * (resolution / GRID_SIDE) ** 2
 
     def bytes_needed(resolution: int, nodes: float) -> float:
-        return (
-            _POINT_BYTES * len(field.points)
-            + field.solved_bytes(GRID_SIDE / resolution)
-            + _NODE_BYTES * nodes
-        )
+        return _POINT_BYTES * len(field.points) + field.solved_bytes(GRID_SIDE / resolution) + _NODE_BYTES * nodes
 
     resolution = settings.resolution_for(field.survey.feature_size)
     while (
@@ -124,10 +113,8 @@ def mesh_kernel_field(
             return solved(queries)
 
         cloud, batch_size = solved.cloud, budget.scratch_bytes // _BATCH_BYTES
-        vertices, faces = mesh_zero_set(sample, solved.in_holes, cloud.points, cloud.normals, cell_size, settings, batch_size)
-    colors = (
-        None
-        if field.colors is None
-        else colors_from_points(vertices, field.points, field.colors).cpu().numpy()
-    )
+        vertices, faces = mesh_zero_set(
+            sample, solved.in_holes, cloud.points, cloud.normals, cell_size, settings, batch_size
+        )
+    colors = None if field.colors is None else colors_from_points(vertices, field.points, field.colors).cpu().numpy()
     return Mesh(frame.inverse()(vertices.cpu().numpy()), faces.cpu().numpy(), colors)

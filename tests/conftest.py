@@ -9,12 +9,7 @@ from cuda_ops import runtime
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 settings.register_profile(
-    "quick",
-    max_examples=20,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
+    "quick", max_examples=20, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 

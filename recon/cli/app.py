@@ -1,5 +1,7 @@
 """What the two commands share: starting Hydra, building objects from configs, and short errors."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -25,6 +27,7 @@ _PATH_KEYS = ("data.root", "data.path", "reference", "mesh", "run", "trajectory"
 def run_app(config_name: str, task: Callable[[DictConfig], float | None]) -> None:
     """Run `task` under Hydra. A user's mistake ends with a few lines and status 1; HYDRA_FULL_ERROR=1 shows all."""
     register_resolvers()
+    atexit.register(gc.freeze)  # Spares the exit half a second of collecting torch's modules.
     show_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra pass errors on instead of printing them.
     try:

@@ -1,7 +1,5 @@
 """The eval.py command: score a run, or anyone's mesh or cloud."""
 
-import atexit
-import gc
 import re
 from pathlib import Path
 from typing import Any
@@ -19,7 +17,6 @@ _SCENE_KEYS = {"data", "data.root", "data.scene"}
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # Spares the exit half a second of collecting torch's modules.
     run_app("eval", _evaluate)
 
 

@@ -27,9 +27,7 @@ _LAYOUTS: dict[str, list[tuple[str, str | None]]] = {
 }
 
 
-def dataset_file(
-    dataset: str, role: Literal["input", "reference"], root: object, scene: object
-) -> str | None:
+def dataset_file(dataset: str, role: Literal["input", "reference"], root: object, scene: object) -> str | None:
     """The path of a scene's input or reference, or None if there is none.
 
     The configs call this as `${dataset_file:srb,input,${data.root},${data.scene}}`.

@@ -30,9 +30,7 @@ def read_geometry(path: Path) -> Mesh | PointCloud:
         raise ReconError(f"Cannot read {path}: there is no such file. Check the path.")
     reader = READERS.get(path.suffix.lower())
     if reader is None:
-        raise ReconError(
-            f"Cannot read {path}: its format is not supported. Convert it to one of {', '.join(READERS)}."
-        )
+        raise ReconError(f"Cannot read {path}: its format is not supported. Convert it to one of {', '.join(READERS)}.")
     if not path.stat().st_size:
         raise ReconError(f"Cannot read {path}: it is empty. Copy or export it again.")
     try:

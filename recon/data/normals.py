@@ -28,9 +28,7 @@ def fit_normals(points: np.ndarray, towards: np.ndarray, num_neighbors: int = 16
     working = torch.from_numpy(Similarity.normalising(finite.min(axis=0), finite.max(axis=0))(finite)).float()
     _, neighbors = NeighborTree(working).query(working, min(num_neighbors, len(working)))
     direction = torch.as_tensor(towards, dtype=torch.float32)
-    patches = (
-        working.index_select(0, rows.flatten()).view(*rows.shape, 3) for rows in neighbors.split(_BATCH_SIZE)
-    )
+    patches = (working.index_select(0, rows.flatten()).view(*rows.shape, 3) for rows in neighbors.split(_BATCH_SIZE))
     normals[is_finite] = torch.cat([_thinnest_direction(patch, direction) for patch in patches]).numpy()
     return normals
 

@@ -46,9 +46,7 @@ class DataSource(Settings):
                 """'data.scene="2024_01"'."""
             )
         if self.path is None:
-            raise ValueError(
-                "There is no input. Give data.path=PATH, or data=DATASET data.root=ROOT data.scene=SCENE."
-            )
+            raise ValueError("There is no input. Give data.path=PATH, or data=DATASET data.root=ROOT data.scene=SCENE.")
         if not self.path.exists():
             raise ValueError(f"data.path: {self.path} does not exist. Check the path.")
         return self
@@ -58,9 +56,7 @@ class DataSource(Settings):
         assert self.path is not None
         if camera_file := find_camera_file(self.path):
             if self.num_points or self.noise:
-                raise ReconError(
-                    f"data.num_points and data.noise apply to points, but {self.path} holds photos."
-                )
+                raise ReconError(f"data.num_points and data.noise apply to points, but {self.path} holds photos.")
             return read_photo_scene(
                 camera_file,
                 masks=self.masks,
@@ -69,9 +65,7 @@ class DataSource(Settings):
                 skip_missing=self.skip_missing,
             )
         if self.bounds or self.hold_out_every:
-            raise ReconError(
-                f"data.bounds and data.hold_out_every apply to photos, but {self.path} holds none."
-            )
+            raise ReconError(f"data.bounds and data.hold_out_every apply to photos, but {self.path} holds none.")
         path = _find_point_file(self.path) if self.path.is_dir() else self.path
         geometry = read_range_scans(path) if path.suffix.lower() == ".conf" else read_geometry(path)
         # A stream of its own: a score that sampled the same points again would hide the sampling floor.
@@ -82,9 +76,7 @@ class DataSource(Settings):
     def _sample(self, geometry: Mesh | PointCloud, rng: np.random.Generator) -> PointCloud:
         if isinstance(geometry, Mesh):
             if not 0 < abs(geometry.area_vectors()).sum() < np.inf:
-                raise ReconError(
-                    f"Cannot sample {self.path}: its area is zero or not finite. Repair the mesh."
-                )
+                raise ReconError(f"Cannot sample {self.path}: its area is zero or not finite. Repair the mesh.")
             return geometry.sample(self.num_points or _DEFAULT_MESH_SAMPLES, rng)
         if self.num_points is None or self.num_points >= len(geometry):
             return geometry

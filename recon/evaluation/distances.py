@@ -79,6 +79,4 @@ class SurfaceIndex:
     def first_hits(self, origin: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """[N] how far from a [3] origin the ray through each of [N, 3] targets hits, or infinity."""
         start = self._frame(origin[None])
-        return (
-            self._tree.cast_rays(start, self._frame(targets) - start)[0].double().numpy() * self._frame.unit
-        )
+        return self._tree.cast_rays(start, self._frame(targets) - start)[0].double().numpy() * self._frame.unit

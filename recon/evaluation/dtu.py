@@ -19,9 +19,7 @@ SPACING = 0.2
 MAX_DISTANCE = 20.0
 _THINNING_MARGIN = 10 * SPACING  # Points this far outside a region hardly affect which are kept inside it.
 _FIGURE_THRESHOLD = 1.0
-_REMEDY = (
-    "DTU needs world millimetres: apply scale_mat_0 of cameras.npz, once, to a mesh in the normalised frame."
-)
+_REMEDY = "DTU needs world millimetres: apply scale_mat_0 of cameras.npz, once, to a mesh in the normalised frame."
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +39,7 @@ class Observability:
     def contains(self, points: np.ndarray) -> np.ndarray:
         """[N] whether each of [N, 3] points is in an observed cell."""
         cells = np.array(
-            [np.rint((axis - low) / self.cell_size) for axis, low in zip(points.T, self.box[0], strict=True)],
-            np.int32,
+            [np.rint((axis - low) / self.cell_size) for axis, low in zip(points.T, self.box[0], strict=True)], np.int32
         )
         in_grid = in_box(cells.T, np.zeros(3, np.int32), np.array(self.grid.shape, np.int32))
         return in_grid & self.grid[tuple(cells * in_grid)]
@@ -71,9 +68,7 @@ def score_dtu(
         accuracy = PointIndex(reference, coherent=True).nearest(observed, coherent=True)[0]
         completeness = PointIndex(points, coherent=True).nearest(above, coherent=True)[0]
         if scores := scores_below(accuracy, completeness, MAX_DISTANCE):
-            comparison = Comparison(
-                Errors(observed, accuracy), Errors(above, completeness), _FIGURE_THRESHOLD
-            )
+            comparison = Comparison(Errors(observed, accuracy), Errors(above, completeness), _FIGURE_THRESHOLD)
             details = {"spacing": SPACING, "max_distance": MAX_DISTANCE}
             details |= {"predicted_points": len(observed), "reference_points": len(above)}
             return Result(scores, "mm", details, comparison, misalignment_warnings(comparison, _REMEDY))

@@ -34,9 +34,7 @@ def lattice_points(mesh: Mesh, spacing: float, lower: np.ndarray, upper: np.ndar
     return np.concatenate(blocks)
 
 
-def _sample(
-    corners: np.ndarray, spacing: float, lower: np.ndarray, upper: np.ndarray
-) -> Iterator[np.ndarray]:
+def _sample(corners: np.ndarray, spacing: float, lower: np.ndarray, upper: np.ndarray) -> Iterator[np.ndarray]:
     """Blocks of points origin + a * first + b * second, with a = (i + 0.5) / n1 and b = (j + 0.5) / n2.
 
     The corners are [corner, axis, face]: NumPy is several times faster with the long axis last.

@@ -22,9 +22,7 @@ def _centre_and_size(points: np.ndarray) -> tuple[np.ndarray, float]:
 def describe_misalignment(predicted: np.ndarray, reference: np.ndarray, remedy: str) -> str:
     """Say where two [N, 3] clouds lie and how large they are, given that they do not match."""
     boxes = [_centre_and_size(points) for points in (predicted, reference)]
-    ours, theirs = (
-        "about {:.3g} across, at ({:.6g}, {:.6g}, {:.6g})".format(size, *at) for at, size in boxes
-    )
+    ours, theirs = ("about {:.3g} across, at ({:.6g}, {:.6g}, {:.6g})".format(size, *at) for at, size in boxes)
     small, large = sorted(size for _, size in boxes)
     hints = [
         f" Their sizes differ as {units} do."

@@ -44,10 +44,7 @@ def score_points(
         occupancy: Gives a predicted mesh an IoU.
     """
     radius = threshold * size
-    details = {
-        "size": size,
-        "thresholds": {key: radius * factor for key, factor in _THRESHOLD_FACTORS.items()},
-    }
+    details = {"size": size, "thresholds": {key: radius * factor for key, factor in _THRESHOLD_FACTORS.items()}}
     if is_empty(predicted):
         warning = "The prediction is empty, so it gets the protocol's worst scores."
         return Result(_worst_scores(size, occupancy is not None), _UNITS, details, None, [warning])
@@ -61,9 +58,7 @@ def score_points(
         scores["exact_completeness"] = float(completeness.mean())
         if occupancy is not None:
             inside = surface.contains(occupancy.points)
-            scores["iou"] = float(
-                (inside & occupancy.inside).sum() / max((inside | occupancy.inside).sum(), 1)
-            )
+            scores["iou"] = float((inside & occupancy.inside).sum() / max((inside | occupancy.inside).sum(), 1))
     if isinstance(reference, Mesh):
         accuracy = SurfaceIndex(reference).distances(ours.points)
         scores["exact_accuracy"] = float(accuracy.mean())

@@ -48,9 +48,7 @@ class Camera:
         """The [..., 2] pixels and [...] z-depths of [..., 3] world points. Pixels need a positive depth."""
         local = (points - self.center) @ self.rotation.T
         z_depth = local[..., 2]
-        return local[..., :2] / np.maximum(z_depth, 1e-30)[
-            ..., None
-        ] * self.focal + self.principal_point, z_depth
+        return local[..., :2] / np.maximum(z_depth, 1e-30)[..., None] * self.focal + self.principal_point, z_depth
 
     def sees(self, points: np.ndarray) -> np.ndarray:
         """[...] whether each of [..., 3] world points is in the field of view."""
@@ -73,9 +71,7 @@ class Camera:
     def resized(self, size: tuple[int, int]) -> Self:
         """The camera of the image resized to (width, height)."""
         ratio = np.divide(size, self.size)
-        return replace(
-            self, focal=self.focal * ratio, principal_point=self.principal_point * ratio, size=size
-        )
+        return replace(self, focal=self.focal * ratio, principal_point=self.principal_point * ratio, size=size)
 
     def transformed(self, to_new_world: Similarity) -> Self:
         """The same camera in another frame."""

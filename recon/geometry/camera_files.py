@@ -12,9 +12,7 @@ from recon.geometry.similarity import Similarity
 
 def find_idr_cameras(folder: Path) -> Path | None:
     """IDR's camera file in a scene's folder, or else NeuS's."""
-    return next(
-        (path for name in ("cameras.npz", "cameras_sphere.npz") if (path := folder / name).is_file()), None
-    )
+    return next((path for name in ("cameras.npz", "cameras_sphere.npz") if (path := folder / name).is_file()), None)
 
 
 def read_idr_cameras(path: Path) -> tuple[np.ndarray, Similarity]:

@@ -33,13 +33,11 @@ class Mesh:
         area_vectors = self.area_vectors()
         areas = np.linalg.norm(area_vectors, axis=1)
         face = rng.choice(len(areas), num_points, p=areas / areas.sum())
-        root, along = np.sqrt(rng.random(num_points)), rng.random(num_points)
-        weights = (1 - root, root * (1 - along), root * along)
+        root, along = np.sqrt(rng.random((num_points, 1))), rng.random((num_points, 1))
 
         def interpolate(values: np.ndarray) -> np.ndarray:
-            return sum(
-                w[:, None] * values[corner[face]] for w, corner in zip(weights, self.faces.T, strict=True)
-            )
+            a, b, c = (values[corner[face]] for corner in self.faces.T)
+            return (1 - root) * a + root * (1 - along) * b + root * along * c
 
         colors = None if self.colors is None else interpolate(self.colors).round().astype(np.uint8)
         return PointCloud(interpolate(self.vertices), area_vectors[face] / areas[face, None], colors)

@@ -1,6 +1,6 @@
 """Points, with what is known about each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -25,6 +25,4 @@ class PointCloud:
 
     def __getitem__(self, selection: np.ndarray | slice) -> Self:
         """The points picked by a mask, indices or a slice."""
-        return type(self)(
-            **{name: None if rows is None else rows[selection] for name, rows in vars(self).items()}
-        )
+        return replace(self, **{name: rows[selection] for name, rows in vars(self).items() if rows is not None})

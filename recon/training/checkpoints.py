@@ -28,9 +28,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
-        raise ReconError(
-            f"{path} is missing or damaged. Restore it, or train in a new hydra.run.dir."
-        ) from error
+        raise ReconError(f"{path} is missing or damaged. Restore it, or train in a new hydra.run.dir.") from error
 
 
 def restore(representation: torch.nn.Module, path: Path) -> None:

@@ -58,9 +58,7 @@ def fit(
         devices=1,
         max_steps=settings.max_steps,
         default_root_dir=folder.path,
-        logger=TensorBoardLogger(
-            folder.tensorboard_path, "", "", default_hp_metric=False, purge_step=first_step
-        ),
+        logger=TensorBoardLogger(folder.tensorboard_path, "", "", default_hp_metric=False, purge_step=first_step),
         log_every_n_steps=max(settings.max_steps // 200, 1),
         callbacks=[_SaveAndReport(folder.checkpoint_path, settings.max_steps)],
         # Under SLURM, Lightning would otherwise count the tasks and resume checkpoints of its own.
@@ -71,9 +69,7 @@ def fit(
     )
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", module="pytorch_lightning"
-            )  # Advice on loaders that we do not use.
+            warnings.filterwarnings("ignore", module="pytorch_lightning")  # Advice on loaders that we do not use.
             trainer.fit(learner, ckpt_path=resumed, weights_only=True)
     except SIGTERMException:
         raise SystemExit(128 + signal.SIGTERM) from None  # Lightning would exit with status 0.

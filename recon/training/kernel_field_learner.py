@@ -22,12 +22,7 @@ class KernelFieldLearner(Learner):
     representation: KernelField
 
     def __init__(
-        self,
-        field: KernelField,
-        losses: dict[str, LossTerm],
-        seed: int,
-        learning_rate: float,
-        batch_size: int,
+        self, field: KernelField, losses: dict[str, LossTerm], seed: int, learning_rate: float, batch_size: int
     ) -> None:
         super().__init__(field, losses)
         self.seed, self.learning_rate, self.batch_size = seed, learning_rate, batch_size
@@ -36,9 +31,7 @@ class KernelFieldLearner(Learner):
 
     def on_fit_start(self) -> None:
         generator = torch.Generator().manual_seed(self.seed)
-        self.left_out = Neighborhoods.left_out_of(
-            self.representation, self.cell_size, _NUM_LEFT_OUT, generator
-        )
+        self.left_out = Neighborhoods.left_out_of(self.representation, self.cell_size, _NUM_LEFT_OUT, generator)
 
     def train_dataloader(self) -> Iterator[int]:
         return itertools.count(self.global_step)
@@ -48,9 +41,7 @@ class KernelFieldLearner(Learner):
         generator = torch.Generator().manual_seed(self.seed * 1_000_003 + self.global_step)
         batch = self.left_out[torch.randperm(len(self.left_out), generator=generator)[: self.batch_size]]
         gains = self.representation.log_gains.detach().exp()
-        self.log_dict(
-            dict(zip(("gain/bandwidth", "gain/position_ridge", "gain/normal_ridge"), gains, strict=True))
-        )
+        self.log_dict(dict(zip(("gain/bandwidth", "gain/position_ridge", "gain/normal_ridge"), gains, strict=True)))
         return self.total_loss(predict(self.representation.regression(self.cell_size), batch))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:

@@ -43,9 +43,7 @@ class KernelFieldMethod(Method, FieldSettings):
 
         return KernelFieldLearner(representation, losses, seed, self.learning_rate, self.batch_size)
 
-    def mesh(
-        self, representation: Any, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget
-    ) -> Mesh:
+    def mesh(self, representation: Any, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget) -> Mesh:
         from recon.reconstruction import mesh_kernel_field
 
         return mesh_kernel_field(representation, frame, settings, budget)

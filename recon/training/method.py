@@ -29,17 +29,11 @@ class Method(Settings):
         """The untrained representation, and the map from the input's frame into its working frame."""
 
     @abstractmethod
-    def learner(
-        self, representation: torch.nn.Module, losses: dict[str, LossTerm], seed: int
-    ) -> Learner | None:
+    def learner(self, representation: torch.nn.Module, losses: dict[str, LossTerm], seed: int) -> Learner | None:
         """The Lightning module that trains it, or None if there is nothing to learn."""
 
     @abstractmethod
     def mesh(
-        self,
-        representation: torch.nn.Module,
-        frame: Similarity,
-        settings: MeshingSettings,
-        budget: MemoryBudget,
+        self, representation: torch.nn.Module, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget
     ) -> Mesh:
         """Its surface, in the input's frame."""

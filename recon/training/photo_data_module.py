@@ -31,9 +31,7 @@ class PosedPhoto:
     mask: Tensor | None
 
     def to(self, device: torch.device) -> Self:
-        return replace(
-            self, rgb=self.rgb.to(device), mask=None if self.mask is None else self.mask.to(device)
-        )
+        return replace(self, rgb=self.rgb.to(device), mask=None if self.mask is None else self.mask.to(device))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +44,7 @@ class PhotoBatch:
     neighbors: tuple[PosedPhoto, ...]
 
     def to(self, device: torch.device) -> Self:
-        return replace(
-            self, view=self.view.to(device), neighbors=tuple(view.to(device) for view in self.neighbors)
-        )
+        return replace(self, view=self.view.to(device), neighbors=tuple(view.to(device) for view in self.neighbors))
 
 
 class PhotoDataModule(LightningDataModule):

@@ -49,11 +49,7 @@ class Run:
         """Do what is left to do and print a summary. Returns the headline score, if there is a reference."""
         stages = Stages(self.folder, self.config)
         versions = {name: version(name) for name in ("torch", "quadrants", "numpy", "pytorch-lightning")}
-        stages.record["versions"] = {
-            "recon": recon.__version__,
-            "python": platform.python_version(),
-            **versions,
-        }
+        stages.record["versions"] = {"recon": recon.__version__, "python": platform.python_version(), **versions}
         stages.record["device"] = describe(self.device)
         log.info(f"{self.model.name}, preset {self.config['preset']}, on {describe(self.device)}")
         try:
@@ -102,9 +98,7 @@ class Run:
                 board.show_mesh(self.folder, mesh, self.device)
 
         reference = scorer and scorer.reference_path.stat()
-        scored = fingerprint(
-            meshed, self.config["protocol"], reference and (reference.st_size, reference.st_mtime)
-        )
+        scored = fingerprint(meshed, self.config["protocol"], reference and (reference.st_size, reference.st_mtime))
         if stages.finished("score", scored) and self.folder.metrics_path.exists():
             return mesh, json.loads(self.folder.metrics_path.read_bytes())
         with stages.running("score", scored):
@@ -116,9 +110,7 @@ class Run:
     def _protect_training(self, stages: Stages, fitted: str) -> None:
         if stages.began("fit") and not stages.began("fit", fitted) and self.folder.checkpoint_path.exists():
             before = stages.previous["config"]
-            changed = [group for group in _TRAINING_GROUPS if before.get(group) != self.config[group]] or [
-                "data"
-            ]
+            changed = [group for group in _TRAINING_GROUPS if before.get(group) != self.config[group]] or ["data"]
             raise ReconError(
                 f"{self.folder.path} was trained with another {' and '.join(changed)}, and going on would discard "
                 "that training. Use the settings in its run.json, or another hydra.run.dir."

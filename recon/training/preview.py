@@ -40,18 +40,14 @@ def picture(mesh: Mesh, device: torch.device, size: int = 400) -> np.ndarray:
     up = torch.linalg.cross(towards, right)
     half_width = 1.04 * float((vertices @ torch.cat([right, up]).T).abs().max())
     steps = torch.linspace(-half_width, half_width, size, device=device)
-    origins = (
-        2 * towards[:, None] + steps[:, None] * right[:, None] - steps[:, None, None, None] * up[:, None]
-    )
+    origins = 2 * towards[:, None] + steps[:, None] * right[:, None] - steps[:, None, None, None] * up[:, None]
     _, hits = TriangleTree(vertices, faces).cast_rays(origins, -towards[:, None])  # [row, view, column]
 
     corners = faces[hits]
     a, b, c = vertices[corners].unbind(-2)
     normals = normalize(torch.linalg.cross(b - a, c - a), dim=-1, eps=1e-30)
     facing = (normals * towards[:, None]).sum(-1, keepdim=True)
-    lit = (facing.sign() * normals * normalize(towards + 0.7 * up - 0.5 * right)[:, None]).sum(
-        -1, keepdim=True
-    )
+    lit = (facing.sign() * normals * normalize(towards + 0.7 * up - 0.5 * right)[:, None]).sum(-1, keepdim=True)
     albedo = vertices.new_tensor(_CLAY)
     if mesh.colors is not None:
         albedo = torch.from_numpy(mesh.colors).to(device)[corners].float().mean(-2)

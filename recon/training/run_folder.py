@@ -33,9 +33,7 @@ class RunFolder:
                 "Give a folder that train.py wrote, or a new one to train in."
             ) from error
         if version > FORMAT_VERSION:
-            raise ReconError(
-                f"{self.path} was written by a newer recon (format {version}). Upgrade to open it."
-            )
+            raise ReconError(f"{self.path} was written by a newer recon (format {version}). Upgrade to open it.")
         return record
 
     def write_record(self, record: dict[str, Any]) -> None:

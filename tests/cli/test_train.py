@@ -209,7 +209,9 @@ def test_a_second_run_compiles_nothing_and_neither_imports_lightning(tmp_path, c
     cache = tmp_path / "cache"
 
     def compiled_after(name):
-        result = run_script(f"data.path={cloud}", f"hydra.run.dir={name}", cwd=tmp_path, QD_OFFLINE_CACHE_FILE_PATH=str(cache))
+        result = run_script(
+            f"data.path={cloud}", f"hydra.run.dir={name}", cwd=tmp_path, QD_OFFLINE_CACHE_FILE_PATH=str(cache)
+        )
         assert result.returncode == 0
         assert "pytorch_lightning" not in result.stderr
         return {path: path.stat().st_ino for path in cache.rglob("*.qdc")}

@@ -45,9 +45,7 @@ def test_every_pair_of_cases_meets_as_a_manifold(device):
     # All sign patterns of two cubes that share a face, apart from one another, along each axis.
     patterns = 1 - 2.0 * (torch.arange(4096)[:, None] >> torch.arange(12) & 1)
     padded = torch.nn.functional.pad(patterns.view(16, 16, 16, 3, 2, 2), [0, 1] * 3, value=1.0)
-    values = torch.nn.functional.pad(
-        padded.permute(0, 3, 1, 4, 2, 5).reshape(64, 48, 48), [1, 0] * 3, value=1.0
-    )
+    values = torch.nn.functional.pad(padded.permute(0, 3, 1, 4, 2, 5).reshape(64, 48, 48), [1, 0] * 3, value=1.0)
     for axis in range(3):
         assert reference.is_closed_manifold(mesh_of_volume(values.movedim(0, axis), device)[1])
 
@@ -79,9 +77,7 @@ def test_visits_only_the_surface_of_a_huge_grid(device):
 
 
 def test_a_growing_table_loses_no_cell_and_the_order_is_repeatable(device):
-    centers = (
-        8 * torch.randperm(40**3)[:40000, None].div(torch.tensor([1600, 40, 1])).floor().remainder(40) + 4
-    )
+    centers = 8 * torch.randperm(40**3)[:40000, None].div(torch.tensor([1600, 40, 1])).floor().remainder(40) + 4
 
     def dots(nodes):
         return (nodes % 8 - 4).norm(dim=1) - 0.5

@@ -34,12 +34,7 @@ def test_matches_brute_force(device, cloud, k):
     assert_matches_twin(points, torch.cat([points[::9], 3 * torch.randn(101, 3)]), k, device)
 
 
-@given(
-    num_points=st.integers(1, 200),
-    num_queries=st.integers(0, 40),
-    k=st.integers(1, 8),
-    coherent=st.booleans(),
-)
+@given(num_points=st.integers(1, 200), num_queries=st.integers(0, 40), k=st.integers(1, 8), coherent=st.booleans())
 def test_any_sizes_and_order(device, num_points, num_queries, k, coherent):
     strided = torch.rand(num_queries, 6)[:, ::2]
     assert_matches_twin(torch.rand(num_points, 3), strided, min(k, num_points), device, coherent=coherent)

@@ -40,7 +40,12 @@ def test_merging_matches_twin(device, lengths, weighted):
 @given(count=st.integers(16, 200), noise=st.floats(0.05, 1))
 def test_smoothing_matches_twin(device, count, noise):
     points = torch.rand(count, 3)
-    arrays = points, normalize(torch.randn(count, 3)), 0.1 + torch.rand(count), nearest(points, points, 16).indices.int()
+    arrays = (
+        points,
+        normalize(torch.randn(count, 3)),
+        0.1 + torch.rand(count),
+        nearest(points, points, 16).indices.int(),
+    )
     results = smooth_along_normals(*(array.to(device) for array in arrays), noise)
     torch.testing.assert_close(results, smooth_twin(*arrays, noise), check_device=False)
 

@@ -25,7 +25,9 @@ def solve(kernel, arrays, parameters, device, **options):
 def first_patch(patches, queries):
     members = torch.zeros(len(queries), 1, dtype=torch.int32)
     distances = torch.tensor([0.0, 1.0]).expand(len(queries), 2)
-    return patches.blend(*(array.to(patches.sites.device) for array in (queries, members, distances, torch.ones(1))))[0].cpu()
+    return patches.blend(*(array.to(patches.sites.device) for array in (queries, members, distances, torch.ones(1))))[
+        0
+    ].cpu()
 
 
 def assert_matches_twin(kernel, num_patches, k, device, **options):
@@ -36,14 +38,10 @@ def assert_matches_twin(kernel, num_patches, k, device, **options):
     values, offsets = solve(kernel, arrays, parameters, device, **options).blend(
         *(array.to(device) for array in lookup)
     )
-    expected = reference.blend(
-        reference.patch_values(kernel, *arrays, queries, **parameters), members, distances
-    )
+    expected = reference.blend(reference.patch_values(kernel, *arrays, queries, **parameters), members, distances)
     expected_offsets = reference.blend(parameters["offset"][:, None].expand(-1, 50), members, distances)
     torch.testing.assert_close(offsets.cpu(), expected_offsets.float())
-    torch.testing.assert_close(
-        values.cpu().double(), expected, rtol=0, atol=1e-3 * expected.abs().max().item()
-    )
+    torch.testing.assert_close(values.cpu().double(), expected, rtol=0, atol=1e-3 * expected.abs().max().item())
 
 
 @pytest.mark.parametrize("kernel", ["matern12", "matern32", "matern52", "gaussian", "arccos"])

@@ -32,9 +32,7 @@ def configure(dataset, root, scene):
         ("blendedmvs", "5831", "5831", None),
     ],
 )
-def test_root_and_scene_set_the_path_the_reference_and_the_protocol(
-    tmp_path, dataset, scene, path, reference
-):
+def test_root_and_scene_set_the_path_the_reference_and_the_protocol(tmp_path, dataset, scene, path, reference):
     root = tmp_path / "data [2]"
     for name in filter(None, (path, reference)):
         (root / name).parent.mkdir(parents=True, exist_ok=True)

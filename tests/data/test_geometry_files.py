@@ -54,9 +54,7 @@ def ply(encoding, polygons=(), faces_first=False):
         b"".join(pack(f"B{len(polygon)}ih", len(polygon), *polygon, 7) for polygon in polygons),
     )
     headers, bodies = zip(*([face, vertex] if faces_first else [vertex, face]), strict=True)
-    return f"ply\nformat {encoding} 1.0\ncomment façade\n{''.join(headers)}end_header\n".encode() + b"".join(
-        bodies
-    )
+    return f"ply\nformat {encoding} 1.0\ncomment façade\n{''.join(headers)}end_header\n".encode() + b"".join(bodies)
 
 
 def assert_cloud(cloud, normals=None, colors=None):
@@ -71,6 +69,8 @@ def assert_mesh(mesh, polygons):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @given(polygons=POLYGONS, faces_first=st.booleans())
 def test_ply_mesh_comes_back_as_stored(read, encoding, polygons, faces_first):
+    if encoding != "ascii":
+        polygons = [polygon[: min(map(len, polygons))] for polygon in polygons]
     assert_mesh(read("mesh.PLY", ply(encoding, polygons, faces_first)), polygons)
 
 
@@ -91,24 +91,28 @@ def test_ply_cut_anywhere_is_refused(read, encoding, polygons):
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
-@pytest.mark.parametrize(("count", "cause"), [(b"8", "more data"), (b"9" * 12, "cut short")])
-def test_ply_with_a_wrong_count_is_refused(read, encoding, count, cause):
-    with pytest.raises(ReconError, match=cause):
-        read("count.ply", ply(encoding).replace(b"vertex 9", b"vertex " + count))
+def test_ply_with_an_absurd_count_is_refused(read, encoding):
+    with pytest.raises(ReconError, match="cut short"):
+        read("count.ply", ply(encoding).replace(b"vertex 9", b"vertex " + b"9" * 12))
+
+
+@pytest.mark.parametrize("polygons", [[[0, 1, 2], [3, 4, 5, 6]], [[0, 1, 2, 3], [4, 5, 6], [0, 1, 2, 3, 4]]])
+def test_binary_ply_of_mixed_polygons_is_refused_not_misread(read, polygons):
+    with pytest.raises(ReconError, match="export it triangulated"):
+        read("mixed.ply", ply("binary_little_endian", polygons))
+
+
+def test_map_coordinates_in_text_are_refused_not_rounded_to_float(read):
+    with pytest.raises(ReconError, match="property double"):
+        read("map.ply", ply("ascii").replace(b"double", b"float"))
 
 
 @pytest.mark.parametrize(
     ("kind", "stored", "expected"),
-    [
-        ("float", "1 0.2 0", [255, 51, 0]),
-        ("uchar", "1 1 0", [1, 1, 0]),
-        ("ushort", "65535 257 0", [255, 1, 0]),
-    ],
+    [("float", "1 0.2 0", [255, 51, 0]), ("uchar", "1 1 0", [1, 1, 0]), ("ushort", "65535 257 0", [255, 1, 0])],
 )
 def test_ply_colors_and_map_coordinates_in_text(read, kind, stored, expected):
-    fields = [f"float {axis}" for axis in "xyz"] + [
-        f"{kind} diffuse_{name}" for name in ("red", "green", "blue")
-    ]
+    fields = [f"double {axis}" for axis in "xyz"] + [f"{kind} diffuse_{name}" for name in ("red", "green", "blue")]
     header = "ply\nformat ascii 1.0\nelement vertex 1\n" + "".join(f"property {field}\n" for field in fields)
     cloud = read("color.ply", f"{header}end_header\n5648349.895 0 0 {stored}\n")
     assert (cloud.points[0, 0], cloud.colors.tolist()) == (5648349.895, [expected])
@@ -116,22 +120,14 @@ def test_ply_colors_and_map_coordinates_in_text(read, kind, stored, expected):
 
 def test_ply_strips_keep_one_winding(read):
     content = ply("ascii", [[0, 1, 2, 3, 4, -1, 5, 6, 7, 8]]).replace(b"face", b"tristrips")
-    assert read("strips.ply", content).faces.tolist() == [
-        [0, 1, 2],
-        [2, 1, 3],
-        [2, 3, 4],
-        [5, 6, 7],
-        [7, 6, 8],
-    ]
+    assert read("strips.ply", content).faces.tolist() == [[0, 1, 2], [2, 1, 3], [2, 3, 4], [5, 6, 7], [7, 6, 8]]
 
 
 @given(polygons=POLYGONS, style=st.sampled_from(["{}", "{}/1", "{}//2", "{}/2/1"]), relative=st.booleans())
 def test_obj_mesh_comes_back_as_stored(read, polygons, style, relative):
     text = "".join(f"v {row}\n" for row in rows(POINTS, COLORS / 255).splitlines()) + "vt 0 0\nvn 0 0 1\n"
     for polygon in polygons:
-        text += (
-            "usemtl a\nf " + " ".join(style.format(i - 9 if relative else i + 1) for i in polygon) + " # a\n"
-        )
+        text += "usemtl a\nf " + " ".join(style.format(i - 9 if relative else i + 1) for i in polygon) + " # a\n"
     assert_mesh(read("mesh.obj", text), polygons)
 
 
@@ -167,9 +163,7 @@ def test_text_as_any_program_saves_it(read, separator, decimal_comma, encoding, 
     if decimal_comma and "," not in separator:
         text = text.replace(".", ",")
     header = separator.join(names[order]) + "\n" if order else ""
-    assert_cloud(
-        read("cloud.CSV", (title + header + text).replace("\n", newline).encode(encoding)), NORMALS, COLORS
-    )
+    assert_cloud(read("cloud.CSV", (title + header + text).replace("\n", newline).encode(encoding)), NORMALS, COLORS)
 
 
 @pytest.mark.parametrize("order", list(permutations(["normals", "colors", "intensity"], 2)))
@@ -197,9 +191,7 @@ def test_colors_are_not_taken_for_normals(read, blocks, normals, colors):
 
 
 def test_named_columns_may_stand_among_text(read):
-    text = "label,x,y,z\n" + "".join(
-        f'"wall, north",{row}\n' for row in rows(POINTS, separator=",").splitlines()
-    )
+    text = "label,x,y,z\n" + "".join(f'"wall, north",{row}\n' for row in rows(POINTS, separator=",").splitlines())
     assert_cloud(read("cloud.csv", text))
 
 
@@ -221,7 +213,7 @@ def test_named_columns_may_stand_among_text(read):
         ("a.obj", "v 0 0 0\nv 1 0 0\nf 1 2 3", "beyond"),
         ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n", "cut short"),
         ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1", "cut short"),
-        ("a.ply", "solid cube", "does not start"),
+        ("a.ply", "solid cube", "is no PLY"),
         ("a.npz", "PK\x03\x04", "cut short"),
         ("a.las", "LASF", "not supported"),
     ],
@@ -271,21 +263,17 @@ def test_reads_what_a_mesh_saves(tmp_path, suffix):
 
 
 def test_files_of_other_programs_agree_with_trimesh(shared_data):
-    paths = [
-        path for suffix in ("ply", "obj", "off") for path in shared_data.glob(f"points/formats/*.{suffix}")
-    ]
+    paths = [path for suffix in ("ply", "obj", "off") for path in shared_data.glob(f"points/formats/*.{suffix}")]
     assert len(paths) > 25
     for path in paths:
-        # trimesh cannot read binary files that mix polygons, so those are held to their ASCII twin.
-        twin = path.with_name("happly_platonic_shelf_ascii.ply") if "happly" in path.name else path
-        ours, theirs = read_geometry(path), trimesh.load(twin, process=False, skip_materials=True)
+        if "happly" in path.name and "ascii" not in path.name:  # Binary, with mixed polygons.
+            continue
+        ours, theirs = read_geometry(path), trimesh.load(path, process=False, skip_materials=True)
         points = ours.vertices if isinstance(ours, Mesh) else ours.points
         np.testing.assert_allclose(np.ptp(points, axis=0), np.ptp(theirs.vertices, axis=0), atol=1e-5)
         if isinstance(theirs, trimesh.Trimesh):
             assert len(ours.faces) == len(theirs.faces), path
-            assert np.linalg.norm(ours.area_vectors(), axis=1).sum() == pytest.approx(
-                theirs.area, rel=0.01
-            ), path
+            assert np.linalg.norm(ours.area_vectors(), axis=1).sum() == pytest.approx(theirs.area, rel=0.01), path
 
 
 @pytest.mark.parametrize(

@@ -20,13 +20,7 @@ def command(tmp_path):
     moved(square(20), shift=SHIFT).save(tmp_path / "jade/GTMeshRaw.ply")
     moved(square(20, z=0.05), shift=SHIFT).save(tmp_path / "mesh.ply")
     overrides = [f"mesh={tmp_path}/mesh.ply", f"data.root={tmp_path}", "data.scene=jade"]
-    return [
-        tmp_path / "out",
-        "protocol=blendedmvs",
-        "protocol.samples=5000",
-        "protocol.figures=false",
-        *overrides,
-    ]
+    return [tmp_path / "out", "protocol=blendedmvs", "protocol.samples=5000", "protocol.figures=false", *overrides]
 
 
 def test_the_frame_is_that_of_scale_mat_or_else_the_bounding_sphere(command, tmp_path):

@@ -51,9 +51,7 @@ def test_lattice_is_the_official_one_cut_to_the_box(seed, reach, flat):
 
 @pytest.mark.parametrize("size", [1e3, 1e9])
 def test_one_huge_triangle_costs_only_its_part_near_the_scan(size):
-    huge = Mesh(
-        np.array([[-size, -size, 601], [2 * size, -size, 601], [-size, 2 * size, 601]]), np.array([[0, 1, 2]])
-    )
+    huge = Mesh(np.array([[-size, -size, 601], [2 * size, -size, 601], [-size, 2 * size, 601]]), np.array([[0, 1, 2]]))
     tracemalloc.start()
     scores = score_dtu(huge, SCAN, EVERYWHERE, ABOVE_595, seed=0).scores
     peak = tracemalloc.get_traced_memory()[1]
@@ -134,9 +132,7 @@ def test_command_writes_scores_and_figures(command, option):
 
 
 def test_the_reference_file_alone_finds_its_scan(command, tmp_path):
-    metrics = evaluate(
-        *command[:3], f"reference={tmp_path}/Points/stl/stl007_total.ply", "protocol.figures=false"
-    )
+    metrics = evaluate(*command[:3], f"reference={tmp_path}/Points/stl/stl007_total.ply", "protocol.figures=false")
     assert metrics["chamfer"] == pytest.approx(0.51, abs=0.01)
 
 

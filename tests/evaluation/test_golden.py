@@ -15,9 +15,7 @@ CASES = {
 OUR_NAMES = {"chamfer_l1": "chamfer", "overall": "chamfer"}
 
 
-@pytest.mark.parametrize(
-    ("protocol", "name"), [(protocol, name) for protocol in CASES for name in CASES[protocol]]
-)
+@pytest.mark.parametrize(("protocol", "name"), [(protocol, name) for protocol in CASES for name in CASES[protocol]])
 def test_matches_the_official_tool(shared_data, tmp_path, protocol, name):
     folder = shared_data / "golden" / protocol
     expected = json.loads((folder / "expected.json").read_text())

@@ -46,13 +46,8 @@ def test_iou_ignores_winding_and_a_hole_empties_its_column():
     occupancy = Occupancy(points, abs(points).max(axis=1) < 0.5)
     whole = cube()
     top = np.flatnonzero(whole.area_vectors()[:, 2] > 0)
-    meshes = [
-        Mesh(whole.vertices, whole.faces[:, ::-1]),
-        Mesh(whole.vertices, np.delete(whole.faces, top[0], 0)),
-    ]
-    ious = [
-        score(mesh, whole, occupancy=occupancy).scores["iou"] for mesh in [*meshes, cube(centre=(0.5, 0, 0))]
-    ]
+    meshes = [Mesh(whole.vertices, whole.faces[:, ::-1]), Mesh(whole.vertices, np.delete(whole.faces, top[0], 0))]
+    ious = [score(mesh, whole, occupancy=occupancy).scores["iou"] for mesh in [*meshes, cube(centre=(0.5, 0, 0))]]
     assert ious == pytest.approx([1, 1 / 2, 1 / 3], abs=0.03)
 
 

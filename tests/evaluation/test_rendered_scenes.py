@@ -31,8 +31,6 @@ def test_blendedmvs(shared_data, tmp_path):
 def test_tanks_and_temples_from_the_colmap_frame(shared_data, tmp_path):
     folder = shared_data / "rendered/tnt/Courtyard"
     to_colmap = np.linalg.inv(np.loadtxt(folder / "Courtyard_trans.txt"))
-    write_geometry(
-        tmp_path / "cloud.ply", transformed(read_geometry(folder / "Courtyard.ply").points, to_colmap)
-    )
+    write_geometry(tmp_path / "cloud.ply", transformed(read_geometry(folder / "Courtyard.ply").points, to_colmap))
     metrics = score(shared_data, tmp_path, "tnt", "Courtyard", tmp_path / "cloud.ply", "protocol.tau=0.01")
     assert metrics["fscore"] == 1

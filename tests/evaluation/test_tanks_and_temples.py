@@ -19,9 +19,7 @@ SCAN = joined(cube(0.4), sphere(0.15, centre=(0.4, 0.2, 0))).sample(3000, np.ran
 
 def similarity(seed):
     rng, matrix = np.random.default_rng(seed), np.eye(4)
-    matrix[:3] = np.c_[
-        rng.uniform(2, 5) * Rotation.from_quat(rng.normal(size=4)).as_matrix(), rng.normal(0, 5, 3)
-    ]
+    matrix[:3] = np.c_[rng.uniform(2, 5) * Rotation.from_quat(rng.normal(size=4)).as_matrix(), rng.normal(0, 5, 3)]
     return matrix
 
 
@@ -33,9 +31,7 @@ def write_log(path, centres):
 @given(seed=st.integers(0, 10_000), flat=st.booleans())
 def test_similarity_is_recovered(seed, flat):
     source = CAMERAS * [1, 1, not flat]
-    np.testing.assert_allclose(
-        fit_similarity(source, transformed(source, similarity(seed))), similarity(seed)
-    )
+    np.testing.assert_allclose(fit_similarity(source, transformed(source, similarity(seed))), similarity(seed))
 
 
 def test_a_mirror_image_is_not_fitted_by_a_reflection():

@@ -33,6 +33,4 @@ def test_normalising_keeps_the_pixels_and_the_way_back(seed, scale, shift):
     np.testing.assert_allclose(abs(scene.points.points).max(), 0.5, rtol=1e-5)
     np.testing.assert_allclose(scene.to_world(scene.points.points), points, rtol=0, atol=1e-6 * scale)
     for view in scene.views + scene.held_out:
-        np.testing.assert_allclose(
-            view.camera.project(scene.points.points)[0], camera.project(points)[0], atol=1e-4
-        )
+        np.testing.assert_allclose(view.camera.project(scene.points.points)[0], camera.project(points)[0], atol=1e-4)

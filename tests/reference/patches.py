@@ -20,18 +20,7 @@ def covariance(kernel, a, b):
 
 
 def patch_values(
-    kernel,
-    points,
-    normals,
-    weights,
-    neighbors,
-    centers,
-    queries,
-    *,
-    bandwidth,
-    offset,
-    position_ridge,
-    normal_ridge,
+    kernel, points, normals, weights, neighbors, centers, queries, *, bandwidth, offset, position_ridge, normal_ridge
 ):
     """[P, Q] the value of every patch at every query, in float64."""
     values = []
@@ -43,9 +32,7 @@ def patch_values(
         ridges += torch.kron(normal_ridge[patch] * torch.eye(len(rows)), signs.outer(signs))
         system = covariance(kernel, sites, sites) + ridges / 2
         alpha = torch.linalg.solve(system, offset[patch] * signs.repeat(len(rows)))
-        values.append(
-            covariance(kernel, (queries.double() - centers[patch]) / bandwidth[patch], sites) @ alpha
-        )
+        values.append(covariance(kernel, (queries.double() - centers[patch]) / bandwidth[patch], sites) @ alpha)
     return torch.stack(values)
 
 

@@ -21,7 +21,7 @@ def test_the_papers_field_with_all_points_is_one_global_ridge_solve(device):
     settings = {"kernel": "matern12", "bandwidth": 1, "offset": 0.05 * 3**0.5, "ridge": 1e-5, "num_neighbors": 30}
     field = field_of(*shapes.sphere(30), device, consolidate=False, share_solves=False, **settings)
     points, normals, offset = field.points.cpu().double(), field.normals.cpu().double(), 0.05 * 3**0.5 * CELL
-    sites, queries = torch.cat([points + offset * normals, points - offset * normals]), torch.rand(99, 3) - 0.5
+    sites, queries = (torch.cat([points + offset * normals, points - offset * normals]), torch.rand(99, 3) - 0.5)
     system = torch.exp(-torch.cdist(sites, sites)) + (2 * 30 * 1e-5 + 1e-5) * torch.eye(60)
     targets = offset * torch.tensor([1.0, -1.0]).double().repeat_interleave(30)
     expected = torch.exp(-torch.cdist(queries.double(), sites)) @ torch.linalg.solve(system, targets)

@@ -38,9 +38,7 @@ def test_batches_hold_8_bit_neighbours_at_the_level_of_their_step():
         assert len({photo.index for photo in photos}) == 3
         for photo in photos:
             assert photo.camera.size == photo.mask.shape[::-1] == size
-            torch.testing.assert_close(
-                photo.rgb, torch.full((*size[::-1], 3), photo.index, dtype=torch.uint8)
-            )
+            torch.testing.assert_close(photo.rgb, torch.full((*size[::-1], 3), photo.index, dtype=torch.uint8))
 
 
 def test_refuses_levels_that_do_not_start_the_run():

@@ -47,12 +47,7 @@ def _from_archive(archive: Mapping[str, np.ndarray]) -> Mesh | PointCloud:
         raise FormatError("it holds occupancy samples, which fill a volume. Give the points on the surface.")
     if len(keys) == 1:
         return _from_table(next(iter(archive.values())))
-    arrays = {
-        role: archive[keys[name]]
-        for role, names in _ARRAY_NAMES.items()
-        for name in names[::-1]
-        if name in keys
-    }
+    arrays = {role: archive[keys[name]] for role, names in _ARRAY_NAMES.items() for name in names[::-1] if name in keys}
     if "points" not in arrays:
         raise FormatError(f"none of its arrays ({', '.join(archive)[:80]}) is called 'points'. Name one so.")
     if arrays["points"].dtype.names:

@@ -47,9 +47,7 @@ def column_key(name: str) -> str:
     return "".join(filter(str.isalnum, name.replace("[", "(").split("(")[0].lower()))
 
 
-def from_named_columns(
-    columns: Mapping[str, np.ndarray], faces: np.ndarray | None = None
-) -> Mesh | PointCloud:
+def from_named_columns(columns: Mapping[str, np.ndarray], faces: np.ndarray | None = None) -> Mesh | PointCloud:
     """Assemble [N] columns with the usual names, in any order. Others are ignored."""
     by_key = {column_key(name): column for name, column in columns.items()}
 

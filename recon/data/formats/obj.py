@@ -1,4 +1,4 @@
-"""Wavefront OBJ. Not left to trimesh, which splits and reorders vertices by material and normal."""
+"""Wavefront OBJ. Not left to trimesh, which misreads relative indices and splits a mesh by material."""
 
 import re
 from pathlib import Path

@@ -1,176 +1,79 @@
-"""PLY, as NumPy views of the file.
+"""PLY, parsed by trimesh."""
 
-Not left to trimesh, which refuses binary files that mix triangles with quads, rounds ASCII map coordinates to
-float32, and reads a truncated ASCII file as a shorter one.
-"""
-
-import re
-import struct
-from dataclasses import dataclass, field
+import warnings
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from recon.data.formats.assembly import FormatError, Polygons, from_named_columns
 from recon.geometry import Mesh, PointCloud
 
-_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
-# As `struct` and NumPy both spell them.
-_TYPES = {
-    **dict(
-        zip(["char", "uchar", "short", "ushort", "int", "uint", "float", "double"], "bBhHiIfd", strict=True)
-    ),
-    **dict(
-        zip(
-            ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"],
-            "bBhHiIqQ",
-            strict=True,
-        )
-    ),
-    **{"float16": "e", "float32": "f", "float64": "d"},
-}
-_WANTED = ("vertex", "face", "tristrips")
-
-
-@dataclass
-class _Element:
-    """A table. Each property has a type and, if it is a list, the type of its length."""
-
-    name: str
-    num_rows: int
-    properties: dict[str, tuple[str, str | None]] = field(default_factory=dict)
+_DAMAGED = (
+    "it is cut short or damaged, is no PLY, or is a binary PLY that mixes triangles with larger polygons. "
+    "Copy it again, or export it triangulated."
+)
 
 
 def read_ply(path: Path) -> Mesh | PointCloud:
-    with path.open("rb") as file:
-        encoding, elements = _read_header(file)
-        content = file.read()
-    body = _Body(content, encoding)
-    tables: dict[str, dict[str, Any]] = {}
-    # What follows the geometry, such as a scanner's range grid, can take longer to walk than all the rest.
-    last_wanted = max(
-        (index for index, element in enumerate(elements) if element.name in _WANTED), default=-1
-    )
-    for element in elements[: last_wanted + 1]:
-        tables[element.name] = body.read(element)
-    if len(tables) == len(elements) and not body.is_finished():
-        raise FormatError("it holds more data than its header lists. Export it again.")
-    if "vertex" not in tables:
-        raise FormatError("it has no vertex element. Export it again.")
-    return from_named_columns(tables["vertex"], _triangles(tables))
+    from trimesh.exchange.ply import load_ply
 
-
-def _read_header(file: BinaryIO) -> tuple[str, list[_Element]]:
-    if file.readline(16).removeprefix(b"\xef\xbb\xbf").strip().lower() != b"ply":
-        raise FormatError("it does not start with 'ply'. Export it as PLY, or correct its suffix.")
-    encoding, elements = None, []
-    for line in file:
-        match line.decode(errors="replace").lower().split():
-            case ["end_header"] if encoding:
-                return encoding, elements
-            case ["format", name, *_] if name in _BYTE_ORDERS:
-                encoding = name
-            case ["element", name, num_rows] if num_rows.isdecimal():
-                elements.append(_Element(name, int(num_rows)))
-            case ["property", "list", length, kind, name] if elements and {length, kind} <= _TYPES.keys():
-                elements[-1].properties[name] = (_TYPES[kind], _TYPES[length])
-            case ["property", kind, name] if elements and kind in _TYPES:
-                elements[-1].properties[name] = (_TYPES[kind], None)
-            case ["format" | "element" | "property" | "end_header", *_] as words:
-                raise FormatError(f"its header line '{' '.join(words)[:60]}' is not valid. Export it again.")
-    raise FormatError("it is cut short in its header. Copy or export it again.")
-
-
-class _Body:
-    """Reads one element after another. Text is parsed first, and then read like a binary file of doubles."""
-
-    def __init__(self, content: bytes, encoding: str) -> None:
-        self._is_text, self._byte_order, self._offset = encoding == "ascii", _BYTE_ORDERS[encoding], 0
-        self._bytes = memoryview(_parse_numbers(content) if self._is_text else content).cast("B")
-
-    def is_finished(self) -> bool:
-        return re.fullmatch(rb"\s*", self._bytes[self._offset :]) is not None
-
-    def read(self, element: _Element) -> dict[str, Any]:
-        """Each property as an [N] array or, if it is a list, as `Polygons`."""
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
-            columns = self._read_equal_rows(element) or self._read_rows(element, element.num_rows)
-        except (struct.error, ValueError, OverflowError):
-            raise FormatError(
-                f"it is cut short or damaged, and lacks some of the {element.num_rows:,} {element.name} rows "
-                "that its header lists. Copy or export it again."
-            ) from None
-        for name, (kind, length_kind) in element.properties.items():
-            if self._is_text and kind == "B" and not length_kind:  # So that a colour of 1 is dark, not white.
-                columns[name] = columns[name].astype(np.uint8)
-        return columns
-
-    def _stored(self, kind: str) -> str:
-        return "d" if self._is_text else kind
-
-    def _read_equal_rows(self, element: _Element) -> dict[str, Any] | None:
-        """All rows at once, or None unless their lists are as long as those of the first."""
-        start = self._offset
-        first_row = self._read_rows(element, min(element.num_rows, 1))
-        self._offset = start
-        layout: list[tuple[str, str, tuple[int, ...]]] = []
-        lengths = {}
-        for name, (kind, length_kind) in element.properties.items():
-            if length_kind:
-                lengths[name] = len(first_row[name].corners)
-                layout.append((f"{name} length", self._byte_order + self._stored(length_kind), ()))
-            layout.append(
-                (name, self._byte_order + self._stored(kind), (lengths[name],) if length_kind else ())
-            )
-        row = np.dtype(layout)
-        if lengths and start + element.num_rows * row.itemsize > len(self._bytes):
-            return None
-        rows = np.frombuffer(self._bytes, row, element.num_rows, start)
-        if any((rows[f"{name} length"] != length).any() for name, length in lengths.items()):
-            return None
-        self._offset += rows.nbytes
-        return {
-            name: Polygons(rows[f"{name} length"], rows[name].ravel()) if name in lengths else rows[name]
-            for name in element.properties
-        }
-
-    def _read_rows(self, element: _Element, num_rows: int) -> dict[str, Any]:
-        lengths: dict[str, list[int]] = {name: [] for name in element.properties}
-        values: dict[str, list[float]] = {name: [] for name in element.properties}
-        for _ in range(num_rows):
-            for name, (kind, length_kind) in element.properties.items():
-                lengths[name].append(int(self._unpack(length_kind, 1)[0]) if length_kind else 1)
-                values[name] += self._unpack(kind, lengths[name][-1])
-        return {
-            name: Polygons(np.array(lengths[name]), np.array(values[name]))
-            if is_list
-            else np.array(values[name])
-            for name, (_, is_list) in element.properties.items()
-        }
-
-    def _unpack(self, kind: str, count: int) -> tuple[float, ...]:
-        layout = f"{self._byte_order}{count}{self._stored(kind)}"
-        values = struct.unpack_from(layout, self._bytes, self._offset)
-        self._offset += struct.calcsize(layout)
-        return values
+            # The raw tables, as trimesh's own assembly reorders faces and knows few names for colours.
+            elements = load_ply(file, fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"]
+            wanted = [name for name in ("vertex", "face", "tristrips") if elements.get(name, {}).get("length")]
+            tables = {name: _columns(elements[name]) for name in wanted}
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, OSError):
+            raise FormatError(_DAMAGED) from None
+    if "vertex" not in tables:
+        raise FormatError("it holds no points. Export it again.")
+    vertices = {name: column.ravel() for name, column in tables["vertex"].items() if column.size == len(column)}
+    geometry = from_named_columns(vertices, _triangles(tables))
+    if isinstance(elements["vertex"]["data"], dict):  # Text.
+        _check_precision(np.stack([vertices[axis] for axis in "xyz"]))
+    return geometry
 
 
-def _parse_numbers(content: bytes) -> memoryview:
-    try:
-        return np.fromstring(content.strip().replace(b",", b"."), sep=" ").data
-    except ValueError:
+def _columns(element: dict[str, Any]) -> dict[str, np.ndarray]:
+    columns = {name: element["data"][name] for name in element["properties"]}
+    if any(len(column) != element["length"] for column in columns.values()):
+        raise ValueError  # trimesh reads text that is cut short as a shorter table.
+    for name, kind in element["properties"].items():
+        if columns[name].dtype == object and "$LIST" not in kind:  # Beside lists of several lengths, or cut short.
+            columns[name] = np.stack(columns[name])
+    return columns
+
+
+def _check_precision(coordinates: np.ndarray) -> None:
+    """Refuse [3, N] coordinates whose digits were rounded away, as the header declared them `float`."""
+    finite = coordinates[:, np.isfinite(coordinates).all(axis=0)]
+    if finite.size and 0 < np.ptp(finite, axis=1).max() < 2e4 * np.spacing(np.abs(finite).max()):
         raise FormatError(
-            "it holds something other than numbers after its header. Export it again."
-        ) from None
+            "its header declares x, y and z as float, which cannot hold its detail so far from the origin. "
+            "Change 'property float' to 'property double' in those three lines."
+        )
 
 
-def _triangles(tables: dict[str, dict[str, Any]]) -> np.ndarray | None:
+def _triangles(tables: dict[str, dict[str, np.ndarray]]) -> np.ndarray | None:
     for element in ("face", "tristrips"):
         table = tables.get(element, {})
-        polygons = table.get("vertex_indices", table.get("vertex_index"))
-        if isinstance(polygons, Polygons) and len(polygons.corners):
-            return polygons.triangulate() if element == "face" else _unroll_strips(polygons)
+        lists = table.get("vertex_indices", table.get("vertex_index"))
+        if lists is None:
+            continue
+        if lists.dtype.names:  # Binary rows: a length, then the list.
+            if (lists["f0"] != lists["f0"][0]).any():
+                raise FormatError(_DAMAGED)
+            lists = lists["f1"].reshape(len(lists), -1)
+        if lists.dtype == object:
+            polygons = Polygons(np.array([len(row) for row in lists]), np.concatenate(lists))
+        else:
+            polygons = Polygons(np.full(len(lists), lists.size // len(lists)), lists.ravel())
+        if element == "tristrips":
+            return _unroll_strips(polygons)
+        if polygons.counts.min() < 3:
+            raise FormatError(_DAMAGED)
+        return polygons.triangulate()
     return None
 
 

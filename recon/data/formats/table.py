@@ -53,9 +53,7 @@ def _is_row(text: str) -> bool:
     """Whether a line is meant as a point, even if a value in it is wrong."""
     words = re.split(r'[\s,;|"]+', text.strip(_PADDING))
     num_numbers = sum(bool(_NUMBER.fullmatch(word)) for word in words)
-    return not _COMMENT.match(text) and (
-        num_numbers >= max(2, len(words) / 2) or num_numbers >= 3 > text.count(" ")
-    )
+    return not _COMMENT.match(text) and (num_numbers >= max(2, len(words) / 2) or num_numbers >= 3 > text.count(" "))
 
 
 def _find_separator(row: str) -> str | None:

@@ -16,9 +16,7 @@ def from_unnamed_columns(table: np.ndarray) -> Mesh | PointCloud:
     sample = sample[np.isfinite(sample).all(axis=1)]
     width = table.shape[1]
     if width > 3 and len(table) > 3 and (np.diff(table[:, 0]) == 1).all():
-        raise FormatError(
-            "its first column counts the rows. Remove it, or add a header row such as id x y z."
-        )
+        raise FormatError("its first column counts the rows. Remove it, or add a header row such as id x y z.")
 
     starts = list(range(3, width - 2)) if len(sample) else []
     normals = next((start for start in starts if _are_unit(sample[:, start : start + 3])), None)

@@ -40,9 +40,7 @@ def bounds_from_masks(silhouettes: Sequence[Silhouette]) -> Bounds | None:
     return _with_margin(lower, upper, "masks") if is_enclosed else None
 
 
-def _count_support(
-    centers: np.ndarray, radius: float, cameras: list[Camera], gaps: list[np.ndarray]
-) -> np.ndarray:
+def _count_support(centers: np.ndarray, radius: float, cameras: list[Camera], gaps: list[np.ndarray]) -> np.ndarray:
     """[N] how many masks touch each ball about [N, 3] centres, or 0 if it is carved away.
 
     `gaps` hold each pixel's distance to its mask. The object may leave the frame, so a view has no say
@@ -102,9 +100,7 @@ def bounds_from_cameras(cameras: Sequence[Camera]) -> Bounds:
 
 def _meeting_point(cameras: Sequence[Camera], pixels: Sequence[np.ndarray]) -> np.ndarray | None:
     """The [3] point nearest to the rays through one [2] pixel of each camera, if most of them see it."""
-    rays = np.stack(
-        [camera.unproject(pixel) @ camera.rotation for camera, pixel in zip(cameras, pixels, strict=True)]
-    )
+    rays = np.stack([camera.unproject(pixel) @ camera.rotation for camera, pixel in zip(cameras, pixels, strict=True)])
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)
     across = np.eye(3) - rays[:, :, None] * rays[:, None, :]
     if np.linalg.eigvalsh(across.mean(axis=0))[0] < 1e-3:  # Parallel within two degrees.

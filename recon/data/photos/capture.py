@@ -50,10 +50,7 @@ def as_rotation(matrix: np.ndarray) -> np.ndarray:
 
 
 def opencv_frame(
-    photo: Path,
-    intrinsics: np.ndarray,
-    world_to_camera: np.ndarray,
-    size: tuple[int, int] = UNSTATED_SIZE,
+    photo: Path, intrinsics: np.ndarray, world_to_camera: np.ndarray, size: tuple[int, int] = UNSTATED_SIZE
 ) -> Frame:
     """A frame from [3, 3] K, with pixel centres at whole numbers, and [3 or 4, 4] [R | t]."""
     rotation = as_rotation(world_to_camera[:3, :3])

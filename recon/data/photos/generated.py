@@ -25,14 +25,10 @@ class Studio:
         self._to_working = Similarity.normalising(mesh.vertices.min(axis=0), mesh.vertices.max(axis=0))
         vertices = torch.from_numpy(self._to_working(mesh.vertices)).float()
         self._tree = TriangleTree(vertices, torch.from_numpy(mesh.faces))
-        self._normals = torch.nn.functional.normalize(
-            torch.from_numpy(mesh.area_vectors()), eps=1e-300
-        ).float()
+        self._normals = torch.nn.functional.normalize(torch.from_numpy(mesh.area_vectors()), eps=1e-300).float()
         generator = torch.Generator().manual_seed(seed)
         directions = torch.nn.functional.normalize(torch.randn(3, _NUM_WAVES, generator=generator), dim=0)
-        self._wave_vectors = directions * torch.logspace(
-            1, 2.1, _NUM_WAVES
-        )  # From half the object to 5 % of it.
+        self._wave_vectors = directions * torch.logspace(1, 2.1, _NUM_WAVES)  # From half the object to 5 % of it.
         self._phases = 2 * torch.pi * torch.rand(_NUM_WAVES, generator=generator)
         brightness, tint = (torch.randn(_NUM_WAVES, size, generator=generator) for size in (1, 3))
         self._wave_colors = (brightness + 0.6 * tint) * 1.4 / _NUM_WAVES**0.5

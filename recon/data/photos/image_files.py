@@ -46,9 +46,7 @@ def photos_in_order(folder: Path, num_cameras: int, first_number: int) -> list[P
             "restore the missing photos or remove the others."
         )
     first = photos[0]
-    return [
-        by_number.get(number) or first.with_stem(str(number).zfill(len(first.stem))) for number in numbers
-    ]
+    return [by_number.get(number) or first.with_stem(str(number).zfill(len(first.stem))) for number in numbers]
 
 
 def with_masks(frames: list[Frame], photo_folder: Path, mask_folder: Path | None) -> list[Frame]:

@@ -8,12 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.data.photos.bounds import (
-    EmptyHullError,
-    bounds_from_cameras,
-    bounds_from_masks,
-    bounds_from_points,
-)
+from recon.data.photos.bounds import EmptyHullError, bounds_from_cameras, bounds_from_masks, bounds_from_points
 from recon.data.photos.capture import Capture, Frame
 from recon.data.photos.layouts import read_capture
 from recon.data.photos.views import CheckedFrame, check_frames
@@ -40,9 +35,7 @@ def read_photo_scene(
         usable = [frame for frame in frames if not frame.is_test]
         frames = [replace(frame, is_test=index % hold_out_every == 0) for index, frame in enumerate(usable)]
     if len({tuple(frame.camera.center) for frame in frames if not frame.is_test}) < 2:
-        raise ReconError(
-            f"{camera_file} leaves photos from fewer than two places to reconstruct from. Add more."
-        )
+        raise ReconError(f"{camera_file} leaves photos from fewer than two places to reconstruct from. Add more.")
 
     checked = check_frames(frames, camera_file, masks)
     training = [result for result in checked if not result.frame.is_test]
@@ -69,16 +62,12 @@ def read_photo_scene(
     return scene
 
 
-def _drop_missing(
-    capture: Capture, camera_file: Path, skip_missing: bool
-) -> tuple[list[Frame], tuple[str, ...]]:
+def _drop_missing(capture: Capture, camera_file: Path, skip_missing: bool) -> tuple[list[Frame], tuple[str, ...]]:
     """The frames that have a photo, and the names of the others."""
     present = [frame for frame in capture.frames if frame.photo.is_file()]
     missing = [frame.photo for frame in capture.frames if not frame.photo.is_file()]
     if missing and not present:
-        raise ReconError(
-            f"None of the photos of {camera_file} is there, such as {missing[0]}. Put them in place."
-        )
+        raise ReconError(f"None of the photos of {camera_file} is there, such as {missing[0]}. Put them in place.")
     if missing and not (skip_missing or capture.may_lack_photos):
         raise ReconError(
             f"The photo {missing[0]} is missing ({len(missing)} of the {len(capture.frames)} in "

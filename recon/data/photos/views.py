@@ -59,10 +59,7 @@ class CheckedFrame:
 def check_frames(frames: list[Frame], camera_file: Path, use_masks: bool) -> list[CheckedFrame]:
     """Decode every photo and mask once, so that a bad one shows now and not in the middle of training."""
     checked = []
-    with (
-        ThreadPoolExecutor(_NUM_THREADS) as pool,
-        progress_bar("Checking photos", "photos", len(frames)) as bar,
-    ):
+    with ThreadPoolExecutor(_NUM_THREADS) as pool, progress_bar("Checking photos", "photos", len(frames)) as bar:
         for result in pool.map(lambda frame: _check(frame, camera_file, use_masks), frames):
             checked.append(result)
             bar.update()
@@ -100,9 +97,7 @@ def _fit_camera(frame: Frame, size: tuple[int, int], camera_file: Path) -> Camer
     camera = frame.camera
     numbers = np.concatenate([camera.center, camera.focal, camera.principal_point])
     if not (np.isfinite(numbers).all() and camera.focal.min() > 0):
-        raise ReconError(
-            f"{camera_file} has no valid camera for {frame.photo.name}. Export the cameras again."
-        )
+        raise ReconError(f"{camera_file} has no valid camera for {frame.photo.name}. Export the cameras again.")
     if camera.size == UNSTATED_SIZE:
         # The principal point is then the only sign of the size that was calibrated.
         if (abs(camera.principal_point / size - 0.5) < 0.4).all():
@@ -110,9 +105,7 @@ def _fit_camera(frame: Frame, size: tuple[int, int], camera_file: Path) -> Camer
         expected = "has its principal point at ({:.0f}, {:.0f})".format(*camera.principal_point)
     else:
         (width, height), (stated_width, stated_height) = size, camera.size
-        if (
-            abs(width * stated_height - height * stated_width) < stated_width + stated_height
-        ):  # Within rounding.
+        if abs(width * stated_height - height * stated_width) < stated_width + stated_height:  # Within rounding.
             return camera.resized(size)
         expected = f"is {stated_width} x {stated_height}"
     raise ReconError(

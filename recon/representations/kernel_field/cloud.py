@@ -48,12 +48,8 @@ class OrientedCloud:
         return len(self.points)
 
     def __getitem__(self, rows: Tensor) -> Self:
-        points, normals, codes = (
-            array.index_select(0, rows) for array in (self.points, self.normals, self.codes)
-        )
-        return type(self)(
-            points, normals, self.weights if len(self.weights) == 1 else self.weights[rows], codes
-        )
+        points, normals, codes = (array.index_select(0, rows) for array in (self.points, self.normals, self.codes))
+        return type(self)(points, normals, self.weights if len(self.weights) == 1 else self.weights[rows], codes)
 
     def moved_to(self, points: Tensor) -> Self:
         codes = working_codes(points)
@@ -91,9 +87,7 @@ def to_working_frame(
     """
     points = _as_rows(points, "points")
     if len(points) > MAX_POINTS:
-        raise ReconError(
-            f"The cloud has {len(points):,} points; the limit is {MAX_POINTS:,}. Thin or split it."
-        )
+        raise ReconError(f"The cloud has {len(points):,} points; the limit is {MAX_POINTS:,}. Thin or split it.")
     require_enough(len(points), "points")
     if normals is None:
         raise ReconError(
@@ -111,9 +105,7 @@ def to_working_frame(
         box = torch.stack(bounding_box(points))
     lower, upper = box.double().cpu().numpy()
     if (lower == upper).all():
-        raise ReconError(
-            f"All {len(points):,} points are the same point. Check the file's x, y and z columns."
-        )
+        raise ReconError(f"All {len(points):,} points are the same point. Check the file's x, y and z columns.")
 
     frame = Similarity.normalising(lower, upper)
     center = torch.as_tensor((lower + upper) / 2, device=device)

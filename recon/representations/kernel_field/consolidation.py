@@ -23,9 +23,7 @@ def merging_cell(survey: Survey, cell_size: float) -> float:
     return max(cell_size if survey.spacing < cell_size / 2 else cell_size / 2, 1.5 * survey.noise)
 
 
-def consolidate(
-    cloud: OrientedCloud, survey: Survey, cell_size: float, search: NeighborSearch
-) -> OrientedCloud:
+def consolidate(cloud: OrientedCloud, survey: Survey, cell_size: float, search: NeighborSearch) -> OrientedCloud:
     """Merge and, if they are noisy, smooth the points. The weights that come back have a mean of 1."""
     cell = merging_cell(survey, cell_size)
     cloud = cloud.merged(cell)

@@ -26,9 +26,7 @@ class KernelField(nn.Module):
     normals: Tensor
     colors: Tensor | None
 
-    def __init__(
-        self, points: Tensor, normals: Tensor, colors: Tensor | None, settings: FieldSettings
-    ) -> None:
+    def __init__(self, points: Tensor, normals: Tensor, colors: Tensor | None, settings: FieldSettings) -> None:
         super().__init__()
         self.settings = settings
         self.register_buffer("points", points)

@@ -32,9 +32,7 @@ class Neighborhoods:
     spacing: Tensor
 
     @classmethod
-    def left_out_of(
-        cls, field: KernelField, cell_size: float, count: int, generator: torch.Generator
-    ) -> Self:
+    def left_out_of(cls, field: KernelField, cell_size: float, count: int, generator: torch.Generator) -> Self:
         """About `count` of the field's points, or all of a smaller cloud."""
         regression, size, device = field.regression(cell_size), len(field.points), field.points.device
         fold_size = min(max(size // _NUM_FOLDS, 1), count)
@@ -44,14 +42,10 @@ class Neighborhoods:
             # Left out before merging and smoothing, or its noise would be in its neighbours.
             kept = torch.ones(size, dtype=torch.bool, device=device).index_fill_(0, fold, False)
             cloud, centers = field.fitted_cloud(cell_size, kept), field.points[fold]
-            rows, spacing = regression.neighborhoods(
-                cloud, field.settings.search.index(cloud.points), centers
-            )
+            rows, spacing = regression.neighborhoods(cloud, field.settings.search.index(cloud.points), centers)
             around = (cloud.points[rows] - centers[:, None], cloud.normals[rows], cloud.weights[rows])
             parts.append((field.normals[fold], *around, spacing))
-        widest = max(
-            part[1].shape[1] for part in parts
-        )  # Folds of a tiny cloud can merge to fewer than K points.
+        widest = max(part[1].shape[1] for part in parts)  # Folds of a tiny cloud can merge to fewer than K points.
         parts = [part for part in parts if part[1].shape[1] == widest]
         return cls(*(torch.cat(arrays) for arrays in zip(*parts, strict=True)))
 
@@ -81,9 +75,7 @@ def predict(regression: Regression, batch: Neighborhoods) -> Prediction:
     offset, bandwidth = parameters["offset"][:, None, None], parameters["bandwidth"][:, None, None]
     signs = offset.new_tensor([1.0, -1.0])
     sides = signs.repeat(batch.points.shape[1])[:, None]
-    sites = batch.points.repeat_interleave(2, dim=1) + sides * offset * batch.normals.repeat_interleave(
-        2, dim=1
-    )
+    sites = batch.points.repeat_interleave(2, dim=1) + sides * offset * batch.normals.repeat_interleave(2, dim=1)
     probes = signs[:, None] * offset * batch.normal[:, None]
 
     same_point = torch.eye(batch.points.shape[1], device=signs.device).kron(signs.new_ones(2, 2))

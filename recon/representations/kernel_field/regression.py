@@ -19,13 +19,7 @@ _SPARSE_BELOW = 20_000
 _BANDWIDTH, _OFFSET, _POSITION_SLACK = 10.0, 0.1, 0.02
 _NORMAL_SLACK = 2.5
 # Over a short distance r, in bandwidths, the variance of a kernel's increments is factor * r^power.
-_VARIATION = {
-    "matern12": (2, 1),
-    "matern32": (3, 2),
-    "matern52": (5 / 3, 2),
-    "gaussian": (1, 2),
-    "arccos": (1 / 3, 1),
-}
+_VARIATION = {"matern12": (2, 1), "matern32": (3, 2), "matern52": (5 / 3, 2), "gaussian": (1, 2), "arccos": (1 / 3, 1)}
 
 
 class Hyperparameters(TypedDict):
@@ -61,20 +55,14 @@ class Regression:
         if not settings.consolidate:
             noise = survey.noise / survey.spacing
         elif is_noisy(survey):
-            noise = (
-                0.2 * survey.noise / max(survey.spacing, merging_cell(survey, cell_size))
-            )  # What smoothing left.
+            noise = 0.2 * survey.noise / max(survey.spacing, merging_cell(survey, cell_size))  # What smoothing left.
         kernel = settings.kernel or ("matern12" if sparse else "matern32")
-        return cls(
-            settings, kernel, settings.num_neighbors or (32 if sparse else 16), noise, cell_size, log_gains
-        )
+        return cls(settings, kernel, settings.num_neighbors or (32 if sparse else 16), noise, cell_size, log_gains)
 
     def hyperparameters(self, spacing: Tensor) -> Hyperparameters:
         """Those of patches whose points have the [P] spacings. Differentiable in `log_gains`."""
         settings, ones, gains = self.settings, torch.ones_like(spacing), self.log_gains.exp()
-        bandwidth = gains[0] * (
-            _BANDWIDTH * spacing if settings.bandwidth is None else settings.bandwidth * ones
-        )
+        bandwidth = gains[0] * (_BANDWIDTH * spacing if settings.bandwidth is None else settings.bandwidth * ones)
         offset = _OFFSET * spacing if settings.offset is None else settings.offset * self.cell_size * ones
         if settings.ridge is None:
             # A ridge means little alone. These are relative to how much the prior varies over one spacing.
@@ -92,9 +80,7 @@ class Regression:
             normal_ridge=gains[2] * normal_ridge,
         )
 
-    def neighborhoods(
-        self, cloud: OrientedCloud, index: NeighborIndex, centers: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def neighborhoods(self, cloud: OrientedCloud, index: NeighborIndex, centers: Tensor) -> tuple[Tensor, Tensor]:
         """The [P, K] points around [P, 3] centres, and their [P] spacing."""
         distances, neighbors = index.query(centers, min(self.k, len(cloud)), coherent=True)
         return neighbors, point_spacing(distances)
@@ -105,7 +91,5 @@ class Regression:
         """A patch around each of [P, 3] centres, and the [P] spacing of its points."""
         neighbors, spacing = self.neighborhoods(cloud, index, centers)
         arrays = (cloud.points, cloud.normals, cloud.weights, neighbors, centers)
-        patches = solve_patches(
-            self.kernel, *arrays, **self.hyperparameters(spacing), scratch_bytes=scratch_bytes
-        )
+        patches = solve_patches(self.kernel, *arrays, **self.hyperparameters(spacing), scratch_bytes=scratch_bytes)
         return patches, spacing

@@ -55,9 +55,7 @@ class SharedSolves:
 
     def __call__(self, queries: Tensor) -> Tensor:
         """[Q, 3] in the working frame, neighbours close together -> [Q] values, negative inside; not distances."""
-        distances, members = self._index.query(
-            queries, min(_NUM_BLENDED + 1, len(self._spacing)), coherent=True
-        )
+        distances, members = self._index.query(queries, min(_NUM_BLENDED + 1, len(self._spacing)), coherent=True)
         if members.shape[1] <= _NUM_BLENDED:  # So few that all count everywhere.
             distances = torch.cat([distances, 2 * distances[:, -1:]], dim=1)
         values, spacing = self._patches.blend(queries, members, distances, self._spacing)

@@ -81,9 +81,7 @@ def _measure(cloud: OrientedCloud, check_signs: bool = False) -> tuple[Tensor, f
     lots = (cloud.codes >> 18) * 0x2545F491 >> 13 & 0xFFFFF
     probes = (lots <= max(2**20 * _NUM_PROBES // len(cloud), int(lots.min()))).nonzero()[:, 0]
     points, normals = cloud.points[probes], cloud.normals[probes, None]
-    distances, rows = NeighborTree(cloud.points, coherent=True).query(
-        points, min(16, len(cloud)), coherent=True
-    )
+    distances, rows = NeighborTree(cloud.points, coherent=True).query(points, min(16, len(cloud)), coherent=True)
     chords, others = cloud.points[rows[:, 1:7]] - points[:, None], cloud.normals[rows[:, 1:7]]
     cosines = (others * normals).sum(-1)
     if check_signs:

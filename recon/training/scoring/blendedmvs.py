@@ -28,19 +28,13 @@ class BlendedMvsProtocol(Protocol):
         return [root / scene / _REFERENCE_NAMES[self.variant]]
 
     def _bind(self, reference: Surface, path: Path) -> Evaluate:
-        from recon.evaluation.blendedmvs import (
-            bounding_sphere,
-            score_as_gaussian_surfels,
-            score_point_to_mesh,
-        )
+        from recon.evaluation.blendedmvs import bounding_sphere, score_as_gaussian_surfels, score_point_to_mesh
         from recon.evaluation.culling import cull
 
         folder = self.root / self.scene if self.root and self.scene else path.parent
         scale_mat = _read_scale_mat(folder)
         if self.variant == "gaussian_surfels" and scale_mat is None:
-            raise ReconError(
-                f"{path} is in the frame of scale_mat, but {folder} has none. Add its cameras.npz."
-            )
+            raise ReconError(f"{path} is in the frame of scale_mat, but {folder} has none. Add its cameras.npz.")
         if self.variant == "point_to_mesh" and path.name == _REFERENCE_NAMES["gaussian_surfels"]:
             raise ReconError(f"{path} is in the normalised frame. Add protocol.variant=gaussian_surfels.")
         to_world = scale_mat or bounding_sphere(reference)
@@ -51,12 +45,7 @@ class BlendedMvsProtocol(Protocol):
                 result = score_as_gaussian_surfels(mesh, reference, to_world, max_distance=self.max_distance)
             else:
                 result = score_point_to_mesh(
-                    mesh,
-                    reference,
-                    to_world,
-                    num_samples=self.samples,
-                    max_distance=self.max_distance,
-                    seed=self.seed,
+                    mesh, reference, to_world, num_samples=self.samples, max_distance=self.max_distance, seed=self.seed
                 )
             frame = "scale_mat" if scale_mat else "bounding_sphere"
             return replace(result, details={"frame": frame, **result.details})

@@ -24,9 +24,7 @@ class DtuProtocol(Protocol):
     cull_dir: Path | None = None
 
     def _candidates(self, root: Path, scene: str) -> list[Path]:
-        return [
-            root / folder / f"Points/stl/stl{_scan_number(scene):03d}_total.ply" for folder in _SUBFOLDERS
-        ]
+        return [root / folder / f"Points/stl/stl{_scan_number(scene):03d}_total.ply" for folder in _SUBFOLDERS]
 
     def _bind(self, reference: Surface, path: Path) -> Evaluate:
         from recon.evaluation.benchmark_files import read_observability, read_plane
@@ -61,14 +59,10 @@ def _read_masked_views(folder: Path) -> list["MaskedView"]:
 
     camera_file, paths = find_idr_cameras(folder), list_images(folder / "mask")
     if camera_file is None:
-        raise ReconError(
-            f"Culling by masks needs cameras.npz and mask/ in {folder}. Give protocol.cull_dir=FOLDER."
-        )
+        raise ReconError(f"Culling by masks needs cameras.npz and mask/ in {folder}. Give protocol.cull_dir=FOLDER.")
     projections = read_idr_cameras(camera_file)[0]
     if len(paths) != len(projections):
-        raise ReconError(
-            f"{folder / 'mask'} holds {len(paths)} masks for {len(projections)} cameras. Give each one."
-        )
+        raise ReconError(f"{folder / 'mask'} holds {len(paths)} masks for {len(projections)} cameras. Give each one.")
     masks: list[np.ndarray] = []
     for path in paths:
         with open_image(path) as image:

@@ -51,12 +51,9 @@ class Protocol(Settings):
         if candidates:
             missing = " or ".join(map(str, candidates))
             raise ReconError(
-                f"protocol={self.name} finds no {missing}. "
-                "Check data.root and data.scene, or give reference=FILE."
+                f"protocol={self.name} finds no {missing}. Check data.root and data.scene, or give reference=FILE."
             )
-        raise ReconError(
-            "There is no reference to score against. Give reference=FILE, or data.root and data.scene."
-        )
+        raise ReconError("There is no reference to score against. Give reference=FILE, or data.root and data.scene.")
 
     @abstractmethod
     def _candidates(self, root: Path, scene: str) -> list[Path]:

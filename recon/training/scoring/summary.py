@@ -17,9 +17,7 @@ def summarise(metrics: dict[str, Any]) -> str:
     """Summarise what `Scorer.score` returned."""
     record = metrics["protocol"]
     variant = [
-        f"{key}={record[key]}"
-        for key in ("variant", "cull", "mesh_points", "tau", "alignment")
-        if key in record
+        f"{key}={record[key]}" for key in ("variant", "cull", "mesh_points", "tau", "alignment") if key in record
     ]
     lines = [f"Scores by protocol={' '.join([record['name'], *variant])}, distances in {record['units']}"]
     for label, (total, *parts) in _SUMMARY_ROWS.items():

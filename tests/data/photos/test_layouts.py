@@ -52,10 +52,7 @@ def test_every_layout_gives_the_same_scene(tmp_path, torus, shots, write):
 def test_mixed_odd_sizes_and_map_coordinates(tmp_path, torus, shots, write):
     to_map = Similarity(0.01, (5e5, 5e6, 100))
     sizes = [(91 + index, 77 - index) for index in range(len(shots))]
-    shots = [
-        (c.resized(size).transformed(to_map), resize(p, size))
-        for (c, p), size in zip(shots, sizes, strict=True)
-    ]
+    shots = [(c.resized(size).transformed(to_map), resize(p, size)) for (c, p), size in zip(shots, sizes, strict=True)]
     write(tmp_path, shots)
     scene = load(tmp_path)
     assert_same_views(scene.views, shots, to_map(torus.vertices))
@@ -91,11 +88,7 @@ def test_nerf_synthetic_has_an_angle_and_a_test_split(tmp_path, shots):
         frames = [{key: frame[key] for key in ("file_path", "transform_matrix")} for frame in frames]
         (tmp_path / name).write_text(json.dumps({"camera_angle_x": 2 * np.arctan(48 / 92), "frames": frames}))
     scene = load(tmp_path)
-    assert (len(scene.views), len(scene.held_out), scene.held_out[0].name) == (
-        9,
-        3,
-        "transforms_test/000.png",
-    )
+    assert (len(scene.views), len(scene.held_out), scene.held_out[0].name) == (9, 3, "transforms_test/000.png")
     np.testing.assert_allclose(scene.views[0].camera.intrinsics, [[92, 0, 48], [0, 92, 36], [0, 0, 1]])
 
 
@@ -148,35 +141,20 @@ def cut(path):
     [
         (writers.idr, "mask/003.png", Path.unlink, "3.png is missing. Add it"),
         (writers.idr, "mask/003.png", edit_image(lambda i: i.reduce(2)), "003.png is 48 x 36.*photo's size"),
-        (
-            writers.idr,
-            "mask/003.png",
-            edit_image(lambda i: i.point([0] * 256)),
-            "003.png is empty.*masks=false",
-        ),
+        (writers.idr, "mask/003.png", edit_image(lambda i: i.point([0] * 256)), "003.png is empty.*masks=false"),
         (writers.idr, "image/3.png", cut, "3.png: it is cut short"),
         (writers.idr, "image/0.png", Path.unlink, "11 photos for 12 cameras"),
         (writers.idr, "image/3.png", edit_image(lambda i: i.reduce(2)), "3.png is 48 x 36.*principal point"),
         (writers.idr, "cameras_sphere.npz", cut, "cameras_sphere.npz"),
         (writers.idr, "cameras_sphere.npz", Path.unlink, "layout of .* is unknown.*COLMAP"),
-        (
-            writers.colmap_text,
-            "images/003.png",
-            edit_image(lambda i: i.rotate(90, expand=True)),
-            "003.png is 72 x 96",
-        ),
+        (writers.colmap_text, "images/003.png", edit_image(lambda i: i.rotate(90, expand=True)), "003.png is 72 x 96"),
         (writers.colmap_text, "sparse/0/cameras.txt", cut, "cameras.txt"),
         (writers.colmap_text, "sparse/0/images.txt", Path.unlink, "images.txt"),
         (writers.colmap_binary, "sparse/cameras.bin", cut, "cameras.bin is missing, cut short"),
         (writers.colmap_binary, "sparse/images.bin", cut, "images.bin is missing, cut short"),
         (writers.colmap_binary, "sparse/points3D.bin", cut, "points3D.bin is missing, cut short"),
         (writers.transforms, "transforms.json", cut, "transforms.json"),
-        (
-            writers.transforms,
-            "transforms/003.png",
-            edit_image(lambda i: i.convert("RGB")),
-            "003.png has no mask",
-        ),
+        (writers.transforms, "transforms/003.png", edit_image(lambda i: i.convert("RGB")), "003.png has no mask"),
         (writers.mvsnet, "cams/00000003_cam.txt", cut, "00000003_cam.txt"),
         (writers.middlebury, "ring_par.txt", cut, "ring_par.txt.*21 numbers"),
         (writers.strecha, "gt_dense_cameras/0003.png.camera", cut, "0003.png.camera"),
@@ -194,8 +172,7 @@ def test_cameras_that_contradict_the_masks(tmp_path, shots):
     dots = np.zeros((len(shots), 72, 96), np.uint8)
     dots[::2, 20:23, 30:33] = dots[1::2, 50:53, 60:63] = 255
     writers.idr(
-        tmp_path,
-        [(camera, replace(photo, mask=dot)) for (camera, photo), dot in zip(shots, dots, strict=True)],
+        tmp_path, [(camera, replace(photo, mask=dot)) for (camera, photo), dot in zip(shots, dots, strict=True)]
     )
     with pytest.raises(ReconError, match="do not fit the masks"):
         load(tmp_path)
@@ -212,9 +189,7 @@ def test_opaque_alpha_is_no_mask_and_ones_are_one(tmp_path, shots):
     writers.transforms(tmp_path / "a", [(c, replace(p, mask=np.full_like(p.mask, 255))) for c, p in shots])
     assert not load(tmp_path / "a").has_masks
     writers.idr(tmp_path / "b", [(c, replace(p, mask=p.mask // 128)) for c, p in shots])
-    np.testing.assert_array_equal(
-        load(tmp_path / "b").views[0].read_photo().mask > 127, shots[0][1].mask > 127
-    )
+    np.testing.assert_array_equal(load(tmp_path / "b").views[0].read_photo().mask > 127, shots[0][1].mask > 127)
 
 
 def test_exif_rotation_is_ignored_and_16_bits_are_scaled(tmp_path, shots):

@@ -15,11 +15,7 @@ SIZE = (161, 120)
 LENSES = {
     "barrel": ("RADIAL", {"k1": -0.15, "k2": 0.02}, 130),
     "pincushion": ("OPENCV", {"k1": 0.2, "k2": 0.01, "p1": 0.004, "p2": -0.008}, 130),
-    "third_order": (
-        "FULL_OPENCV",
-        {"k1": 0.1, "k2": 0, "p1": 0, "p2": 0, "k3": 0.2, "_4": 0, "_5": 0, "_6": 0},
-        130,
-    ),
+    "third_order": ("FULL_OPENCV", {"k1": 0.1, "k2": 0, "p1": 0, "p2": 0, "k3": 0.2, "_4": 0, "_5": 0, "_6": 0}, 130),
     "fisheye": ("OPENCV_FISHEYE", {"k1": 0.05, "k2": -0.01, "k3": 0.002, "k4": 0.0}, 70),
     "plain_fisheye": ("OPENCV_FISHEYE", {"k1": 0, "k2": 0, "k3": 0, "k4": 0}, 75),
 }
@@ -53,13 +49,9 @@ def test_distortion_is_removed(tmp_path, shots, lens, layout):
     if layout == "colmap":
         writers.colmap_text(tmp_path, distorted)
         parameters = [*[focal] * (1 if model == "RADIAL" else 2), *cameras[0].principal_point, *keys.values()]
-        writers.write(
-            tmp_path / "sparse/0/cameras.txt", *([key, model, *SIZE, *parameters] for key in (100, 97))
-        )
+        writers.write(tmp_path / "sparse/0/cameras.txt", *([key, model, *SIZE, *parameters] for key in (100, 97)))
     else:
-        writers.transforms(
-            tmp_path, distorted, camera_model=model if "FISHEYE" in model else "OPENCV", **keys
-        )
+        writers.transforms(tmp_path, distorted, camera_model=model if "FISHEYE" in model else "OPENCV", **keys)
     view = DataSource(path=tmp_path).load(0).views[0]
     photo, expected = view.read_photo(), pattern(view.camera.unproject(view.camera.pixel_centers())[..., :2])
     errors = abs(photo.rgb.astype(int) - expected)

@@ -24,8 +24,7 @@ def epipolar_error(first, second):
     """The median distance in pixels of OpenCV's SIFT matches from their epipolar lines, over both images."""
     sift = cv2.SIFT_create(4000)
     features = [
-        sift.detectAndCompute(cv2.cvtColor(v.read_photo().rgb, cv2.COLOR_RGB2GRAY), None)
-        for v in (first, second)
+        sift.detectAndCompute(cv2.cvtColor(v.read_photo().rgb, cv2.COLOR_RGB2GRAY), None) for v in (first, second)
     ]
     (points_a, descriptors_a), (points_b, descriptors_b) = features
     cv2.setRNGSeed(0)
@@ -37,9 +36,7 @@ def epipolar_error(first, second):
     b = np.array([(*np.add(points_b[match.trainIdx].pt, 0.25), 1) for match in matches])
     relative = second.camera.world_to_camera @ np.linalg.inv(first.camera.world_to_camera)
     essential = np.cross(relative[:3, 3], relative[:3, :3], axis=0)
-    fundamental = (
-        np.linalg.inv(second.camera.intrinsics).T @ essential @ np.linalg.inv(first.camera.intrinsics)
-    )
+    fundamental = np.linalg.inv(second.camera.intrinsics).T @ essential @ np.linalg.inv(first.camera.intrinsics)
     lines = [a @ fundamental.T, b @ fundamental]
     return np.median(sum(abs((lines[0] * b).sum(axis=1)) / np.hypot(*line.T[:2]) for line in lines) / 2)
 
@@ -64,9 +61,7 @@ def test_real_photos_have_their_known_epipolar_error(shared_data, path, counts, 
 
 
 def test_text_and_binary_models_agree(shared_data):
-    binary, text = (
-        load(shared_data / "photos/colmap/lund_door" / part) for part in ("", "colmap_ground_truth")
-    )
+    binary, text = (load(shared_data / "photos/colmap/lund_door" / part) for part in ("", "colmap_ground_truth"))
     assert len(binary.points) == 11_384
     for ours, theirs in zip(binary.views, text.views, strict=True):
         np.testing.assert_allclose(
@@ -139,8 +134,6 @@ def test_tanks_and_temples_without_a_model_finds_its_intrinsics(shared_data, tmp
     errors = [camera.project(points)[0] - np.divide(camera.size, 2) for camera in (true, found)]
     assert abs(errors[0] - errors[1]).mean() < 0.5
 
-    (tmp_path / "Courtyard_COLMAP_SfM.log").write_text(
-        "".join(lines[:5] + lines[100:105] + lines[200:205]) * 2
-    )
+    (tmp_path / "Courtyard_COLMAP_SfM.log").write_text("".join(lines[:5] + lines[100:105] + lines[200:205]) * 2)
     with pytest.raises(ReconError, match="do not fit the photos"):
         DataSource(path=tmp_path).load(0)

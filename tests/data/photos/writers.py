@@ -32,8 +32,7 @@ def projection(camera):
 
 def idr_cameras(folder, shots, name="cameras.npz"):
     matrices = {
-        f"world_mat_{i}": np.vstack([-3 * projection(camera), [0, 0, 0, 1]])
-        for i, (camera, _) in enumerate(shots)
+        f"world_mat_{i}": np.vstack([-3 * projection(camera), [0, 0, 0, 1]]) for i, (camera, _) in enumerate(shots)
     }
     np.savez(folder / name, scale_mat_0=SCALE_MAT, **matrices)
 
@@ -90,9 +89,7 @@ def tanks_and_temples_in_own_frame(folder, shots):
     model.write_text(folder / "sparse/0")
     poses = [np.linalg.inv(camera.world_to_camera) for camera, _ in shots]
     poses[3] = np.eye(4)
-    write(
-        folder / "Barn_COLMAP_SfM.log", *(line for i, pose in enumerate(poses) for line in ([i, i, 0], *pose))
-    )
+    write(folder / "Barn_COLMAP_SfM.log", *(line for i, pose in enumerate(poses) for line in ([i, i, 0], *pose)))
 
 
 def dtu(folder, shots):
@@ -107,15 +104,7 @@ def mvsnet(folder, shots):
     for index, (camera, photo) in enumerate(shots):
         save(folder / f"blended_images/{index:08d}.png", photo.rgb)
         save(folder / f"blended_images/{index:08d}_masked.png", photo.rgb * (photo.mask[..., None] > 127))
-        lines = [
-            "extrinsic",
-            *camera.world_to_camera,
-            "",
-            "intrinsic",
-            *opencv_intrinsics(camera),
-            "",
-            [1, 0.1],
-        ]
+        lines = ["extrinsic", *camera.world_to_camera, "", "intrinsic", *opencv_intrinsics(camera), "", [1, 0.1]]
         write(folder / f"cams/{index:08d}_cam.txt", *lines)
 
 
@@ -145,18 +134,8 @@ def transforms(folder, shots, name="transforms.json", **shared_keys):
         values = [*camera.focal, *camera.principal_point, *map(float, camera.size)]
         keys = dict(zip(["fl_x", "fl_y", "cx", "cy", "w", "h"], values, strict=True))
         frames.append({"file_path": f"./{stem}", "transform_matrix": pose.tolist(), **keys})
-    (folder / name).write_text(
-        json.dumps({"camera_angle_x": 1, "fl_x": 1, "frames": frames[::-1], **shared_keys})
-    )
+    (folder / name).write_text(json.dumps({"camera_angle_x": 1, "fl_x": 1, "frames": frames[::-1], **shared_keys}))
 
 
-WITH_MASKS = [
-    idr,
-    colmap_text,
-    colmap_binary,
-    dtu_for_splatting,
-    tanks_and_temples_in_own_frame,
-    mvsnet,
-    transforms,
-]
+WITH_MASKS = [idr, colmap_text, colmap_binary, dtu_for_splatting, tanks_and_temples_in_own_frame, mvsnet, transforms]
 ALL = [*WITH_MASKS, dtu, middlebury, strecha]

@@ -65,9 +65,7 @@ def read_capture(camera_file: Path) -> Capture:
         raise
     except (ValueError, LookupError, TypeError, ArithmeticError, OSError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).splitlines()[0].rstrip(".")
-        raise ReconError(
-            f"Cannot read the cameras of {camera_file}: {cause}. Copy or export them again."
-        ) from error
+        raise ReconError(f"Cannot read the cameras of {camera_file}: {cause}. Copy or export them again.") from error
 
 
 def _reader(path: Path) -> Callable[[Path], Capture] | None:

@@ -33,9 +33,7 @@ def read_colmap(camera_file: Path) -> Capture:
         model.read_binary(folder)
     else:
         model.read_text(folder)
-    images = sorted(
-        (image for image in model.images.values() if image.has_pose), key=lambda image: image.name
-    )
+    images = sorted((image for image in model.images.values() if image.has_pose), key=lambda image: image.name)
     frames = [_frame(image, photo_folder, camera_file) for image in images]
     points = [(*point.xyz, *point.color) for _, point in sorted(model.points3D.items())]
     cloud = None
@@ -56,18 +54,14 @@ def _find_photo_folder(model_folder: Path) -> Path:
     for scene_folder in (model_folder, *model_folder.parents[:3]):
         if photo_folder := find_folder(scene_folder, ("images", "image")):
             return photo_folder
-    raise ReconError(
-        f"The model in {model_folder} has no photos. Put them in a folder 'images' beside 'sparse'."
-    )
+    raise ReconError(f"The model in {model_folder} has no photos. Put them in a folder 'images' beside 'sparse'.")
 
 
 def _frame(image: "pycolmap.Image", photo_folder: Path, camera_file: Path) -> Frame:
     model = image.camera
     assert model is not None
     if not model.is_perspective():
-        raise ReconError(
-            f"{camera_file} has a {model.model_name} camera. Cut the panoramas into perspective views."
-        )
+        raise ReconError(f"{camera_file} has a {model.model_name} camera. Cut the panoramas into perspective views.")
     focal = np.array([model.focal_length_x, model.focal_length_y])
     principal_point = np.array([model.principal_point_x, model.principal_point_y])
     rotation = image.cam_from_world().rotation.matrix()
@@ -100,9 +94,7 @@ def _in_idr_world(capture: Capture, idr_file: Path) -> Capture:
         points = replace(capture.points, points=to_world(capture.points.points)) if capture.points else None
         return Capture(frames, points)
     if not are_idr_centers(centers):
-        log.warning(
-            "The COLMAP model is not in a frame of %s, so its mesh cannot be scored in one.", idr_file
-        )
+        log.warning("The COLMAP model is not in a frame of %s, so its mesh cannot be scored in one.", idr_file)
     return capture
 
 
@@ -123,11 +115,7 @@ def _check_whole(folder: Path) -> None:
     def list_end(content: bytes, start: int, item_size: int) -> int:
         return start + 8 + item_size * struct.unpack_from("<Q", content, start)[0]
 
-    for name, record_end in {
-        "cameras.bin": camera_end,
-        "images.bin": image_end,
-        "points3D.bin": point_end,
-    }.items():
+    for name, record_end in {"cameras.bin": camera_end, "images.bin": image_end, "points3D.bin": point_end}.items():
         try:
             content, position = (folder / name).read_bytes(), 8
             for _ in range(struct.unpack_from("<Q", content)[0]):
@@ -135,6 +123,4 @@ def _check_whole(folder: Path) -> None:
             if position > len(content):
                 raise ValueError
         except (OSError, ValueError, OverflowError, struct.error):
-            raise ReconError(
-                f"{folder / name} is missing, cut short or damaged. Copy or export it again."
-            ) from None
+            raise ReconError(f"{folder / name} is missing, cut short or damaged. Copy or export it again.") from None

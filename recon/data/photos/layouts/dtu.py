@@ -18,16 +18,12 @@ def read_dtu(any_photo: Path) -> Capture:
     candidates = (root / name for root in folder.parents[:3] for name in _CALIBRATION_FOLDERS)
     calibration = next((candidate for candidate in candidates if candidate.is_dir()), None)
     if calibration is None:
-        raise ReconError(
-            f"{folder} has no calibration. Unpack DTU's SampleSet beside the folder 'Rectified'."
-        )
+        raise ReconError(f"{folder} has no calibration. Unpack DTU's SampleSet beside the folder 'Rectified'.")
     photos = [photo for photo in list_images(folder) if photo.match("rect_???_3_*")]
     if not photos:
         raise ReconError(f"{folder} has no photos of lighting 3, such as rect_001_3_r5000.png. Add them.")
     frames = []
     for number in range(1, int(photos[-1].name[5:8]) + 1):
         projection = np.loadtxt(calibration / f"pos_{number:03d}.txt").reshape(3, 4)
-        frames.append(
-            projection_frame(folder / f"rect_{number:03d}{photos[0].name[8:]}", projection, _PHOTO_SIZE)
-        )
+        frames.append(projection_frame(folder / f"rect_{number:03d}{photos[0].name[8:]}", projection, _PHOTO_SIZE))
     return Capture(frames)

@@ -24,9 +24,7 @@ def read_tanks_and_temples(log_file: Path) -> Capture:
     folder = log_file.absolute().parent
     photo_folder = find_folder(folder, ("images", "image")) or folder
     poses = read_trajectory(log_file)
-    models = [
-        file for name in ("sparse/0", "sparse") for file in sorted(folder.glob(f"{name}/cameras.[bt]*"))
-    ]
+    models = [file for name in ("sparse/0", "sparse") for file in sorted(folder.glob(f"{name}/cameras.[bt]*"))]
     if models:
         photos = list_images(photo_folder)
         by_photo = dict(zip(photos, poses, strict=True)) if len(photos) == len(poses) else {}
@@ -56,11 +54,7 @@ def _calibrated(frames: list[Frame]) -> list[Frame]:
     log.info("Intrinsics fitted to the photos: f=%.1f cx=%.1f cy=%.1f k1=%.4f k2=%.4f", focal, cx, cy, k1, k2)
     focal_lengths, principal_point, lens = np.full(2, focal), np.array([cx, cy]), Lens("RADIAL", (k1, k2))
     return [
-        Frame(
-            frame.photo,
-            replace(frame.camera, focal=focal_lengths, principal_point=principal_point, size=size),
-            lens,
-        )
+        Frame(frame.photo, replace(frame.camera, focal=focal_lengths, principal_point=principal_point, size=size), lens)
         for frame in frames
     ]
 
@@ -71,9 +65,7 @@ def _in_reference_frame(capture: Capture, poses: dict[Path, np.ndarray], log_fil
 
     paired = [frame for frame in capture.frames if frame.photo in poses]
     if len(paired) < 4:
-        log.warning(
-            "The photos do not pair up with the poses of %s, so the model stays in its frame.", log_file
-        )
+        log.warning("The photos do not pair up with the poses of %s, so the model stays in its frame.", log_file)
         return capture
     ours = np.stack([frame.camera.center for frame in paired])
     theirs = np.stack([poses[frame.photo][:3, 3] for frame in paired])
@@ -91,12 +83,8 @@ def _in_reference_frame(capture: Capture, poses: dict[Path, np.ndarray], log_fil
     frames = [
         replace(
             frame,
-            camera=replace(
-                frame.camera, rotation=frame.camera.rotation @ turn.T, center=move * frame.camera.center
-            ),
+            camera=replace(frame.camera, rotation=frame.camera.rotation @ turn.T, center=move * frame.camera.center),
         )
         for frame in capture.frames
     ]
-    return Capture(
-        frames, replace(capture.points, points=move * capture.points.points) if capture.points else None
-    )
+    return Capture(frames, replace(capture.points, points=move * capture.points.points) if capture.points else None)

@@ -60,9 +60,7 @@ def _camera(keys: dict[str, Any], photo: Path) -> Camera:
     principal_point = np.array([keys.get("cx", size[0] / 2), keys.get("cy", size[1] / 2)], float)
     camera_to_world = np.array(keys["transform_matrix"], float)
     rotation = as_rotation(camera_to_world[:3, :3] * _OPENGL_TO_OPENCV).T
-    return Camera(
-        rotation, camera_to_world[:3, 3], np.array([fx or fy, fy or fx], float), principal_point, size
-    )
+    return Camera(rotation, camera_to_world[:3, 3], np.array([fx or fy, fy or fx], float), principal_point, size)
 
 
 def _lens(keys: dict[str, Any], camera_file: Path) -> Lens | None:
