@@ -4,29 +4,35 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.runtime import Floats, Longs, Vectors, kernel
+from cuda_ops.lanes import load_packet
+from cuda_ops.runtime import Floats, Floats2, Longs, Static, packets, simd_kernel
 
 
-@kernel
-def _hilbert_codes(points: Vectors, lower: Vectors, extent: Floats, bits: qd.i32, codes: Longs) -> None:
+@simd_kernel
+def _hilbert_codes(
+    points: Floats2, cube: Floats, bits: qd.i32, num_packets: qd.i32, lanes: Static, codes: Longs
+) -> None:
     # Skilling, "Programming the Hilbert curve" (2004), without branches.
-    for i in range(points.shape[0]):
-        top = (1 << bits) - 1
-        cell = qd.cast(qd.math.clamp((points[i] - lower[0]) / extent[0] * (top + 1), 0, top), qd.i32)
-        code, parity = qd.i64(0), 0
+    for packet in range(num_packets):
+        first, side = packet * lanes, qd.f32(1 << bits)
+        scaled = [(load_packet(points, first, axis, lanes) - cube[axis]) / cube[3] * side for axis in range(3)]
+        clamped = [qd.max(qd.min(values, side - 1), 0.0) for values in scaled]
+        cell = [qd.Vector([qd.i32(values[lane]) for lane in range(lanes)]) for values in clamped]
+        parity = qd.Vector([0] * lanes)
+        high, low = parity, parity  # The code, ten digits in `low` and the rest in `high`.
         for step in range(bits):
             bit = bits - 1 - step
             below = (1 << bit) - 1
-            digit = 0
+            high, low = high << 3 | low >> 27, low & (1 << 27) - 1
             for axis in qd.static(range(3)):
-                is_set = (cell[axis] >> bit) & 1
-                parity ^= is_set
-                digit = 2 * digit + parity
+                is_set = cell[axis] >> bit & 1
+                parity = parity ^ is_set
+                low = low << 1 | parity
                 swapped = (cell[0] ^ cell[axis]) & below & (is_set - 1)
-                cell[0] ^= swapped | (below & -is_set)
-                cell[axis] ^= swapped
-            code = (code << 3) | digit
-        codes[i] = code
+                cell[0] = cell[0] ^ (swapped | below & -is_set)
+                cell[axis] = cell[axis] ^ swapped
+        for lane in range(qd.min(lanes, points.shape[0] - first)):
+            codes[first + lane] = qd.i64(high[lane]) << 30 | low[lane]
 
 
 def hilbert_codes(points: Tensor, lower: Tensor, extent: Tensor, bits: int) -> Tensor:
@@ -35,13 +41,13 @@ def hilbert_codes(points: Tensor, lower: Tensor, extent: Tensor, bits: int) -> T
     Args:
         points: [N, 3] float32, N > 0. Those outside the cube count as on its sides.
         lower, extent: The cube's [3] lowest corner and [] side.
-        bits: The cube has 2^bits cells a side; at most 21.
+        bits: The cube has 2^bits cells a side; at most 20.
 
     Returns:
         [N] int64, the code of each point's cell.
     """
     codes = points.new_empty(len(points), dtype=torch.int64)
-    _hilbert_codes(points.contiguous(), lower[None], extent[None], bits, codes)
+    _hilbert_codes(points.contiguous(), torch.cat([lower, extent[None]]), bits, *packets(points), codes)
     return codes
 
 
@@ -56,7 +62,7 @@ def hilbert_order(points: Tensor) -> Tensor:
     """
     lower, upper = bounding_box(points)
     extent = (upper - lower).max().clamp_min(1e-30)
-    codes, order = hilbert_codes(points, lower, extent, 21).sort(stable=True)
+    codes, order = hilbert_codes(points, lower, extent, 20).sort(stable=True)
     # Beside a far outlier, a whole cloud can fall into one cell of the curve. Order such crowds on their own.
     crowd = 256
     for code in codes[:-crowd:crowd][codes[:-crowd:crowd] == codes[crowd::crowd]].unique():

@@ -2,7 +2,13 @@
 
 import quadrants as qd
 
-from cuda_ops.runtime import Value
+from cuda_ops.runtime import Array, Static, Value
+
+
+@qd.func
+def load_packet(table: Array, first: qd.i32, column: qd.i32, lanes: Static) -> Value:
+    """One column of the rows from `first` on. Lanes beyond the table repeat its last row."""
+    return qd.Vector([table[qd.min(first + lane, table.shape[0] - 1), column] for lane in range(lanes)])
 
 
 @qd.func

@@ -7,7 +7,7 @@ from torch import Tensor
 from cuda_ops.box_tree import backtrack, box_distance, build_boxes, descend
 from cuda_ops.hilbert import hilbert_order
 from cuda_ops.lanes import lowest
-from cuda_ops.runtime import Array, Floats2, Floats3, Ints, Ints2, Static, Value, has_simd, simd_kernel
+from cuda_ops.runtime import Array, Floats2, Floats3, Ints, Ints2, Static, Value, packets, simd_kernel
 
 _LEAF_SIZE = 16
 # The lists of candidates live in registers, so each length is compiled on its own.
@@ -113,10 +113,10 @@ class NeighborTree:
         indices = queries.new_empty(len(queries), k, dtype=torch.int32)
         if len(queries):
             tree = (self._points, self._rows, self._boxes, _LEAF_SIZE)
-            lanes = 16 if has_simd(queries.device) else 1
             capacity = next(capacity for capacity in _CAPACITIES if capacity >= k)
-            packets = (_visiting_order(queries, coherent), -(-len(queries) // lanes), lanes)
-            _nearest(*tree, queries, *packets, capacity, distances, indices)
+            _nearest(
+                *tree, queries, _visiting_order(queries, coherent), *packets(queries), capacity, distances, indices
+            )
         return distances, indices
 
 

@@ -105,7 +105,7 @@ def kernel(function: Callable[..., None], *, simd: bool = False) -> Callable[...
         device = devices.pop()
         with _lock:
             _start(backend(device))
-            qd.cfg.real_matrix_scalarize = not (simd and has_simd(device))
+            qd.cfg.real_matrix_scalarize = not (simd and _has_simd(device))
             compiled(*(value.detach() if isinstance(value, torch.Tensor) else value for value in arguments))
 
     return launch
@@ -114,12 +114,19 @@ def kernel(function: Callable[..., None], *, simd: bool = False) -> Callable[...
 def simd_kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Like `kernel`, but on a CPU its vectors become SIMD instructions, which is up to nine times faster.
 
-    Quadrants then supports only arithmetic, comparisons, `select`, `min`, `max`, `sqrt` and casts on vectors, and
-    assumes that they are aligned. So pass no `Vectors`, and only `Wides` that begin a fresh tensor.
+    Quadrants then supports only arithmetic, comparisons, `select`, `floor`, `sqrt` and float `min` and `max` on
+    vectors; cast them lane by lane. It also assumes that they are aligned, so pass no `Vectors`, and only `Wides`
+    that begin a fresh tensor.
     """
     return kernel(function, simd=True)
 
 
-def has_simd(device: torch.device) -> bool:
+def _has_simd(device: torch.device) -> bool:
     """Whether a `simd_kernel` uses SIMD instructions on tensors of `device`."""
     return backend(device) == "cpu" and not _debug
+
+
+def packets(rows: torch.Tensor) -> tuple[int, int]:
+    """How many packets a `simd_kernel` makes of these rows, and their lanes: 16 on a CPU, and 1 on a GPU."""
+    lanes = 16 if _has_simd(rows.device) else 1
+    return -(-len(rows) // lanes), lanes

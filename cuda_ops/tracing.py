@@ -70,9 +70,13 @@ def _advance(grid: SparseGrid, field: Callable[[Tensor], Tensor], cells: Tensor,
     grid.reserve(cells)
     is_first, rows = limits.new_empty(len(cells)), limits.new_empty(len(cells), 8)
     _claim(cells, grid.table, grid.flags, is_first, rows)
-    rows = rows.masked_select(rows >= 0)
+    rows = _present(rows.view(-1))
     if len(rows):
         grid.values[rows] = field(grid.positions(rows))
     beyond = cells.new_empty(6 * len(cells))
     _spread(cells, is_first, grid.table, grid.values, grid.flags, limits, beyond)
-    return beyond.masked_select(beyond >= 0)
+    return _present(beyond)
+
+
+def _present(slots: Tensor) -> Tensor:
+    return slots.index_select(0, (slots >= 0).nonzero()[:, 0])  # On a CPU, much faster than a mask.

@@ -18,8 +18,8 @@ from cuda_ops.runtime import (
     Static,
     Value,
     Vectors,
-    has_simd,
     kernel,
+    packets,
     simd_kernel,
 )
 
@@ -273,9 +273,8 @@ class TriangleTree:
         queries = queries.detach().contiguous()
         distances, faces = queries.new_empty(len(queries)), self._rows.new_empty(len(queries))
         if len(queries):
-            lanes = 16 if has_simd(queries.device) else 1
-            packets = (hilbert_order(queries).int(), -(-len(queries) // lanes), lanes)
-            _closest(self._frames, self._rows, self._boxes, _LEAF_SIZE, queries, *packets, distances, faces)
+            tree, order = (self._frames, self._rows, self._boxes, _LEAF_SIZE), hilbert_order(queries).int()
+            _closest(*tree, queries, order, *packets(queries), distances, faces)
         return distances, faces
 
     def cast_rays(self, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from cuda_ops.box_tree import backtrack, build_boxes
-from cuda_ops.lanes import lowest
-from cuda_ops.runtime import Array, Floats, Floats2, Static, Value, has_simd, simd_kernel
+from cuda_ops.lanes import load_packet, lowest
+from cuda_ops.runtime import Array, Floats, Floats2, Static, Value, packets, simd_kernel
 
 _LEAF_SIZE = 8
 _OPENING = 2.0  # A node stands in for its points from this many radii away.
@@ -34,11 +34,11 @@ def _sum_angles(
     qd.loop_config(block_dim=128 if lanes == 1 else 16)
     for packet in range(num_packets):
         first, last, num_leaves = packet * lanes, queries.shape[0] - 1, nodes.shape[0] // 2
-        x, y, z = [qd.Vector([queries[qd.min(first + lane, last), axis] for lane in range(lanes)]) for axis in range(3)]
+        x, y, z = [load_packet(queries, first, axis, lanes) for axis in range(3)]
         angle = x * 0
-        # The largest node that each lane has taken whole, so that its sum does not depend on the other lanes.
+        # A lane that has taken a node whole sits out the leaves up to here, so other lanes do not change its sum.
         done_until = qd.Vector([0.0] * lanes)
-        node, trail, end, span = 1, 0, 0, 0
+        node, trail = 1, 0
         while node != 0:
             span = num_leaves >> (31 - qd.math.clz(node))
             end = (node + 1) * span - num_leaves
@@ -82,7 +82,5 @@ class WindingTree:
         """[Q, 3] float32, best with neighbours close together -> [Q] winding numbers, within about 0.1."""
         angles = queries.new_empty(len(queries))
         if len(queries):
-            lanes = 16 if has_simd(queries.device) else 1
-            packets = (queries.contiguous(), -(-len(queries) // lanes), lanes)
-            _sum_angles(self._discs, self._nodes, _LEAF_SIZE, *packets, angles)
+            _sum_angles(self._discs, self._nodes, _LEAF_SIZE, queries.contiguous(), *packets(queries), angles)
         return angles / (4 * math.pi)

@@ -28,6 +28,8 @@ def run_app(config_name: str, task: Callable[[DictConfig], float | None]) -> Non
     """Run `task` under Hydra. A user's mistake ends with a few lines and status 1; HYDRA_FULL_ERROR=1 shows all."""
     register_resolvers()
     atexit.register(gc.freeze)  # Spares the exit half a second of collecting torch's modules.
+    # Torch's idle threads would spin, and take the cores from the kernels' threads.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     show_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra pass errors on instead of printing them.
     try:

@@ -43,6 +43,7 @@ class SharedSolves:
 
     def __init__(self, cloud: OrientedCloud, regression: Regression, scratch_bytes: int) -> None:
         self.cloud = cloud
+        self._cell_size = regression.cell_size
         search, points = regression.settings.search, cloud.points
         boxes = box_runs(cloud.codes, min(regression.settings.points_per_solve, len(cloud) // 8 + 1))
         centers = run_means(points, torch.arange(len(points), dtype=torch.int32, device=points.device), boxes)
@@ -62,7 +63,8 @@ class SharedSolves:
 
         # Not in VKSR. Away from the points one small patch decides the sign, and where it errs a stray sheet runs
         # off to the side of the grid. So the winding number, which asks all points, takes over there.
-        excess = distances[:, 0] / spacing - _TRUSTED
+        # A node a cell away from the surface must keep its value, as the mesh is interpolated from it.
+        excess = (distances[:, 0].square() - self._cell_size**2).clamp_min(0).sqrt() / spacing - _TRUSTED
         far = (excess > 0).nonzero()[:, 0]
         queries, spacing, excess = (array.index_select(0, far) for array in (queries, spacing, excess))
         trust = (1 - excess / _FADE).clamp_min(0) ** 2
