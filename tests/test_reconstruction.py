@@ -40,8 +40,8 @@ def test_every_kernel_works_with_no_other_setting(kernel):
 
 @pytest.mark.parametrize(
     ("count", "noise", "error"),
-    [(300, 0, 0.008), (30_000, 0, 3e-4), (30_000, 0.005, 0.0012), (200_000, 0.03, 0.004)],
-    ids=["sparse", "clean", "noisy", "noise thicker than the spacing"],
+    [(300, 0, 0.008), (30_000, 0, 3e-4), (30_000, 0.001, 3.5e-4), (30_000, 0.005, 0.0012), (200_000, 0.03, 0.004)],
+    ids=["sparse", "clean", "slight noise", "noisy", "noise thicker than the spacing"],
 )
 def test_one_call_suits_any_cloud(count, noise, error):
     points, normals = shapes.torus(count)

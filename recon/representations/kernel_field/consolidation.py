@@ -1,5 +1,6 @@
 """Making a cloud no denser than its noise and the mesh can use, and taking most of the noise out."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -9,12 +10,12 @@ from recon.geometry.search import NeighborSearch
 from recon.representations.kernel_field.cloud import OrientedCloud
 from recon.representations.kernel_field.survey import Survey
 
-_SMOOTHING_NEIGHBORS, _SMOOTHING_PASSES = 16, 4
+_SMOOTHING_NEIGHBORS = 16
 
 
 def is_noisy(survey: Survey) -> bool:
     # Below this, what looks like noise is mostly detail that lies between the points.
-    return survey.noise > 0.1 * survey.spacing
+    return survey.noise > 0.02 * survey.spacing
 
 
 def merging_cell(survey: Survey, cell_size: float) -> float:
@@ -30,16 +31,17 @@ def consolidate(cloud: OrientedCloud, survey: Survey, cell_size: float, search: 
     if is_noisy(survey):
         # Thick noise fills several layers of cells. One round makes them one, and the next smooths that.
         for _ in range(2 if survey.noise > 0.7 * survey.spacing else 1):
-            cloud = _smooth(cloud, survey.noise, search).merged(cell)
+            cloud = _smooth(cloud, survey, search).merged(cell)
     return replace(cloud, weights=cloud.weights / cloud.weights.mean())
 
 
-def _smooth(cloud: OrientedCloud, noise: float, search: NeighborSearch) -> OrientedCloud:
+def _smooth(cloud: OrientedCloud, survey: Survey, search: NeighborSearch) -> OrientedCloud:
     index, k = search.index(cloud.points), min(_SMOOTHING_NEIGHBORS, len(cloud))
     neighbors = torch.cat([index.query(batch, k, coherent=True)[1] for batch in cloud.points.split(2**18)])
     points = cloud.points
-    for _ in range(_SMOOTHING_PASSES):
-        points, misfits = smooth_along_normals(points, cloud.normals, cloud.weights, neighbors, noise)
+    for _ in range(min(math.ceil(8 * survey.noise / survey.spacing), 4)):  # Each pass also blurs a little detail.
+        points, _ = smooth_along_normals(points, cloud.normals, cloud.weights, neighbors, survey.noise)
+    _, misfits = smooth_along_normals(points, cloud.normals, cloud.weights, neighbors, survey.noise)
     # A point that still disagrees is worse than the noise, as where a scan curls at its border. It counts less.
     misfits = misfits / misfits.abs().median().clamp_min(0.01)
     return replace(cloud, weights=cloud.weights / (1 + misfits.square())).moved_to(points)

@@ -86,7 +86,10 @@ def _measure(cloud: OrientedCloud, check_signs: bool = False) -> tuple[Tensor, f
     cosines = (others * normals).sum(-1)
     if check_signs:
         _check_signs(cosines, (chords * (normals - others)).sum(-1))
-    heights = (chords * (normals + others)).sum(-1)[cosines > 0.5].abs() / 2
+    # Where the surface turns between two points, their height holds detail too. So only the flattest pairs count.
+    bends = distances[:, 1:7] * (others - normals).norm(dim=-1)
+    flattest = (bends <= bends.quantile(0.25)) & (cosines > 0.5)
+    heights = (chords * (normals + others)).sum(-1)[flattest].abs() / 2
     noise = float(heights.median()) / (0.6745 * math.sqrt(2)) if len(heights) else 0.0
     return point_spacing(distances[:, 1:]).square(), noise
 
