@@ -38,6 +38,8 @@ def _evaluate(cfg: DictConfig) -> float:
         _choose_protocol(cfg, run_config.get("protocol", {}), typed_keys)
 
     protocol = build(cfg, "protocol")
+    if cfg.trajectory and protocol.name != "tnt":
+        raise ReconError(f"protocol={protocol.name} aligns nothing, so it has no use for trajectory=. Drop it.")
     mesh = read_geometry(Path(cfg.mesh))
     output_dir = Path(hydra.runtime.output_dir)
     metrics = protocol.prepare(required=True).score(mesh, output_dir, source=Path(cfg.mesh))

@@ -21,7 +21,12 @@ _LAYOUTS: dict[str, list[tuple[str, str | None]]] = {
         ("{scene}.xyz", "reference/{name}.ply"),
         ("sparse/{scene}.ply", "reference/{name}.ply"),
     ],
-    "dtu": [("{scene}", None), ("dtu_{scene}", None), ("Rectified/{scene}", None)],
+    "dtu": [
+        ("{scene}", None),
+        ("dtu_{scene}", None),
+        ("Rectified/{scene}", None),
+        ("SampleSet/MVS Data/Rectified/{scene}", None),
+    ],
     "tnt": [("{scene}", None)],
     "blendedmvs": [("{scene}", None)],
 }

@@ -69,7 +69,7 @@ def read_crop_volume(path: Path) -> CropVolume:
 def read_similarity(path: Path) -> np.ndarray:
     """The [4, 4] matrix in a Tanks and Temples scene's _trans.txt."""
     with _reading(path, "a 4 x 4 similarity"):
-        matrix = _finite(path.read_bytes().split(), 4, 4)
+        matrix = _finite(path.read_text("utf-8-sig").split(), 4, 4)
         if np.linalg.det(matrix) <= 0:
             raise ValueError
         return matrix
@@ -78,7 +78,7 @@ def read_similarity(path: Path) -> np.ndarray:
 def read_sampled_frames(path: Path, num_frames: int) -> np.ndarray:
     """[V] the video frames, counted from 0, that a scene's _mapping_reference.txt names as its photos."""
     with _reading(path, f"the places of the photos among the trajectory's {num_frames} video frames"):
-        frames = np.array(path.read_bytes().split(), np.int64)[3::2] - 1
+        frames = np.array(path.read_text("utf-8-sig").split(), np.int64)[3::2] - 1
         if not 0 <= frames.min() <= frames.max() < num_frames:
             raise ValueError
         return frames

@@ -1,6 +1,7 @@
 """The camera files that both the photo layouts and the protocols read."""
 
 import zipfile
+import zlib
 from itertools import count, takewhile
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def read_idr_cameras(path: Path) -> tuple[np.ndarray, Similarity]:
             projections = np.stack([arrays[key][:3].reshape(3, 4) for key in keys]).astype(np.float64)
             scale_mat = arrays.get("scale_mat_0", np.eye(4)).astype(np.float64)
             return projections, Similarity(float(scale_mat[0, 0]), tuple(scale_mat[:3, 3].tolist()))
-    except (OSError, ValueError, EOFError, IndexError, TypeError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, EOFError, IndexError, TypeError, zipfile.BadZipFile, zlib.error) as error:
         raise ReconError(
             f"Cannot read {path}: it is missing, damaged or has no world_mat_0. Use the dataset's own file."
         ) from error
@@ -37,7 +38,7 @@ def read_idr_cameras(path: Path) -> tuple[np.ndarray, Similarity]:
 def read_trajectory(path: Path) -> np.ndarray:
     """The [V, 4, 4] camera-to-world matrices of a Tanks and Temples .log file."""
     try:
-        return np.array(path.read_bytes().split(), np.float64).reshape(-1, 19)[:, 3:].reshape(-1, 4, 4)
+        return np.array(path.read_text("utf-8-sig").split(), np.float64).reshape(-1, 19)[:, 3:].reshape(-1, 4, 4)
     except (OSError, ValueError) as error:
         raise ReconError(
             f"Cannot read {path}: it is missing or damaged. Give a .log file with five lines for each "

@@ -57,3 +57,10 @@ def test_a_mesh_in_the_normalised_frame_is_told_so(command, tmp_path):
     square(1).save(tmp_path / "mesh.ply")
     assert "scale_mat" in refusal(*command, "protocol.max_distance=20")
     assert "wrong frame or unit" in evaluate(*command)["warnings"][0]
+
+
+def test_a_named_reference_keeps_the_frame_of_its_scene_in_a_root_of_several_datasets(command, tmp_path):
+    write_scale_mat(tmp_path / "jade", 25)
+    (tmp_path / "blendedmvs").mkdir()
+    reference = (tmp_path / "jade").rename(tmp_path / "blendedmvs/jade") / "GTMeshRaw.ply"
+    assert evaluate(*command, f"reference={reference}")["protocol"]["radius"] == 25

@@ -171,3 +171,19 @@ def test_a_mesh_in_the_wrong_unit_is_told_so(command, tmp_path, scale):
 def test_damaged_files_are_named(command, tmp_path, damage, phrase):
     damage(tmp_path)
     assert phrase in refusal(*command, "protocol.cull=mask24")
+
+
+def test_culling_finds_masks_of_ones_under_the_folder_name_of_neus(command, tmp_path):
+    Image.fromarray(disc_view(40).mask // 255).save(tmp_path / "scan7/mask/000.png")
+    (tmp_path / "scan7").rename(tmp_path / "dtu_scan7")
+    metrics = evaluate(*command, "protocol.cull=mask12_lcc", "protocol.figures=false")
+    assert metrics["chamfer"] == pytest.approx(0.51, abs=0.01)
+
+
+def test_culling_refuses_shrunken_masks(command, tmp_path):
+    Image.new("L", (100, 50), 255).save(tmp_path / "scan7/mask/000.png")
+    assert "full-size" in refusal(*command, "protocol.cull=mask24")
+
+
+def test_a_trajectory_is_not_silently_ignored(command):
+    assert "trajectory=" in refusal(*command, "trajectory=poses.log")

@@ -22,6 +22,9 @@ def bounds_from_masks(silhouettes: Sequence[Silhouette]) -> Bounds | None:
     """The box of the visual hull, or None if the masks do not enclose one."""
     from scipy.ndimage import distance_transform_edt
 
+    silhouettes = [(camera, mask) for camera, mask in silhouettes if mask.any()]  # Shrinking can lose a speck.
+    if len(silhouettes) < 2:
+        return None
     cameras = [camera for camera, _ in silhouettes]
     centroids = [camera.pixel_centers()[mask].mean(axis=0) for camera, mask in silhouettes]
     focus = _meeting_point(cameras, centroids)

@@ -1,5 +1,6 @@
 """What a layout says about its photos, before any is opened."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from recon.data.photos.lens import Lens
 from recon.geometry import Camera, PointCloud
+
+log = logging.getLogger(__name__)
 
 UNSTATED_SIZE = (0, 0)
 
@@ -39,6 +42,24 @@ class Capture:
     frames: list[Frame]
     points: PointCloud | None = None
     may_lack_photos: bool = False
+
+
+def has_plausible_size(camera: Camera, size: tuple[int, int]) -> bool:
+    """Whether a camera of unstated size can have an image of (width, height). Its principal point is the only sign."""
+    return bool((abs(camera.principal_point / size - 0.5) < 0.4).all())
+
+
+def warn_if_resized(cameras: list[Camera], camera_file: Path) -> None:
+    """Resizing images moves a principal point along their diagonal. So can a crop, hence no more than a warning."""
+    if not cameras:
+        return
+    ratios = np.median([np.divide(camera.size, 2) / camera.principal_point for camera in cameras], axis=0)
+    if abs(np.log(ratios)).min() > 0.2 and ratios.max() < 1.15 * ratios.min():
+        log.warning(
+            "The images seem %.2g times the size that %s was made for. If they were resized, use the originals.",
+            ratios.mean(),
+            camera_file,
+        )
 
 
 def as_rotation(matrix: np.ndarray) -> np.ndarray:

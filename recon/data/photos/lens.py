@@ -9,6 +9,7 @@ from recon.geometry import Camera
 
 # How far an undistorted image may outgrow its photo. A fisheye's would have no end.
 _MAX_GROWTH = 1.5
+_NUM_ROWS = 64  # At a time. All at once takes many times the memory of the grid.
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,14 @@ class _Optics:
 def _sampling_grid(photo: _Optics, lens: Lens, pinhole: _Optics) -> np.ndarray:
     """[H, W, 2] float32 where each pinhole pixel lies in the photo, from -1 to 1."""
     camera = pinhole.camera()
-    pixels = lens.distort(camera.unproject(camera.pixel_centers())) * photo.focal + photo.principal_point
-    return (2 * pixels / photo.size - 1).astype(np.float32)
+    width, height = pinhole.size
+    grid = np.empty((height, width, 2), np.float32)
+    for top in range(0, height, _NUM_ROWS):
+        strip = grid[top : top + _NUM_ROWS]
+        centers = replace(camera, size=(width, len(strip))).pixel_centers() + np.array([0, top])
+        pixels = lens.distort(camera.unproject(centers)) * photo.focal + photo.principal_point
+        strip[:] = 2 * pixels / photo.size - 1
+    return grid
 
 
 def _photo_pixels(camera: Camera, lens: Lens, pixels: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from recon.data.photos.capture import UNSTATED_SIZE, Frame
+from recon.data.photos.capture import UNSTATED_SIZE, Frame, has_plausible_size, warn_if_resized
 from recon.data.photos.image_files import open_image, read_mask, to_rgb
 from recon.data.photos.lens import undistort, undistorted_camera
 from recon.errors import ReconError
@@ -63,6 +63,8 @@ def check_frames(frames: list[Frame], camera_file: Path, use_masks: bool) -> lis
         for result in pool.map(lambda frame: _check(frame, camera_file, use_masks), frames):
             checked.append(result)
             bar.update()
+    unsized = [new.frame.camera for new, old in zip(checked, frames, strict=True) if old.camera.size == UNSTATED_SIZE]
+    warn_if_resized(unsized, camera_file)
     # Many programs save an alpha channel that is opaque throughout.
     if all(result.small_mask is None or result.small_mask.min() == 255 for result in checked):
         return [replace(result, small_mask=None) for result in checked]
@@ -99,8 +101,7 @@ def _fit_camera(frame: Frame, size: tuple[int, int], camera_file: Path) -> Camer
     if not (np.isfinite(numbers).all() and camera.focal.min() > 0):
         raise ReconError(f"{camera_file} has no valid camera for {frame.photo.name}. Export the cameras again.")
     if camera.size == UNSTATED_SIZE:
-        # The principal point is then the only sign of the size that was calibrated.
-        if (abs(camera.principal_point / size - 0.5) < 0.4).all():
+        if has_plausible_size(camera, size):
             return replace(camera, size=size)
         expected = "has its principal point at ({:.0f}, {:.0f})".format(*camera.principal_point)
     else:

@@ -1,12 +1,16 @@
 """protocol=dtu."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from recon.data.photos.image_files import list_images, open_image
+from recon.data.datasets import dataset_file
+from recon.data.photos.capture import has_plausible_size, projection_frame, warn_if_resized
+from recon.data.photos.image_files import mask_values, open_image
+from recon.data.photos.pairing import find_mask_folder, list_masks
 from recon.errors import ReconError
 from recon.evaluation.surfaces import Surface, stored_points
 from recon.geometry.camera_files import find_idr_cameras, read_idr_cameras
@@ -39,8 +43,8 @@ class DtuProtocol(Protocol):
         plane = read_plane(folder / f"Plane{number}.mat")
         views = []
         if self.cull in MASK_TESTS:
-            scene = self.scene if self.scene and not self.scene.isdecimal() else f"scan{number}"
-            views = _read_masked_views(self.cull_dir or root / scene)
+            scene = self.scene or f"scan{number}"
+            views = _read_masked_views(self.cull_dir or Path(dataset_file("dtu", "input", root, scene) or root / scene))
         return lambda mesh: score_dtu(
             cull(mesh, self.cull, views), stored_points(reference), observability, plane, seed=self.seed
         )
@@ -57,18 +61,23 @@ def _read_masked_views(folder: Path) -> list["MaskedView"]:
     """The uncropped masks, with their values as stored: each culling variant has its own threshold."""
     from recon.evaluation.culling import MaskedView
 
-    camera_file, paths = find_idr_cameras(folder), list_images(folder / "mask")
-    if camera_file is None:
+    camera_file, mask_folder = find_idr_cameras(folder), find_mask_folder(folder)
+    if camera_file is None or mask_folder is None:
         raise ReconError(f"Culling by masks needs cameras.npz and mask/ in {folder}. Give protocol.cull_dir=FOLDER.")
-    projections = read_idr_cameras(camera_file)[0]
+    projections, paths = read_idr_cameras(camera_file)[0], list_masks(mask_folder)
     if len(paths) != len(projections):
-        raise ReconError(f"{folder / 'mask'} holds {len(paths)} masks for {len(projections)} cameras. Give each one.")
+        raise ReconError(f"{mask_folder} holds {len(paths)} masks for {len(projections)} cameras. Give each one.")
     masks: list[np.ndarray] = []
     for path in paths:
         with open_image(path) as image:
-            masks.append(np.asarray(image.convert("L")))
+            masks.append(mask_values(image))
         if masks[-1].shape != masks[0].shape:
             raise ReconError(f"The masks {path} and {paths[0].name} differ in size. Use the uncropped masks.")
         if masks[-1].max() <= 128:
             raise ReconError(f"The mask {path} is empty. Save the object as white on black.")
+    height, width = masks[0].shape
+    camera = projection_frame(paths[0], projections[0]).camera
+    if not has_plausible_size(camera, (width, height)):
+        raise ReconError(f"{paths[0]} is {width} x {height}, which does not fit {camera_file}. Use full-size masks.")
+    warn_if_resized([replace(camera, size=(width, height))], camera_file)
     return list(map(MaskedView, projections, masks))

@@ -37,15 +37,16 @@ class Protocol(Settings):
     def prepare(self, *, required: bool = False) -> "Scorer | None":
         """Read and check the reference. If none is known, return None, or refuse if it is `required`."""
         candidates = self._candidates(self.root, self.scene) if self.root and self.scene else []
-        path = self.reference or next((path for path in candidates if path.is_file()), None)
+        found = next((path for path in candidates if path.is_file()), None)
+        if self.root and not found and (self.root / self.name).is_dir():  # The root may hold several datasets.
+            return self.model_copy(update={"root": self.root / self.name}).prepare(required=required)
+        path = self.reference or found
         if path is not None:
             reference = read_geometry(path)
             _require_finite(reference, str(path))
             if is_empty(reference) or not any(map(np.ptp, stored_points(reference).T)):
                 raise ReconError(f"{path} has no extent, so it cannot be a reference. Give the true surface.")
             return Scorer(self, path, self._bind(reference, path))
-        if self.root and (self.root / self.name).is_dir():  # The root may hold several datasets.
-            return self.model_copy(update={"root": self.root / self.name}).prepare(required=required)
         if not required:
             return None
         if candidates:

@@ -30,6 +30,8 @@ _LAYOUTS: dict[str, Callable[[Path], Capture]] = {
     "*.camera": read_strecha,
     "*/*.camera": read_strecha,
     "rect_*_r5000.*": read_dtu,
+    "sparse/*/cameras.bin": read_colmap,
+    "sparse/*/cameras.txt": read_colmap,
     "cameras.bin": read_colmap,
     "cameras.txt": read_colmap,
     "0/cameras.bin": read_colmap,
@@ -48,7 +50,7 @@ def find_camera_file(path: Path) -> Path | None:
     """The file that tells the layout of a scene's folder, or `path` if it is such a file."""
     if path.is_file():
         return path if _reader(path) else None
-    scans = sorted(path.glob("Rectified/scan*"))
+    scans = sorted(scan for scan in path.glob("Rectified/scan*") if scan.is_dir())
     if len(scans) > 1:
         raise ReconError(f"{path} holds {len(scans)} DTU scans. Choose one, such as data.path={scans[0]}.")
     folder = scans[0] if scans else path
@@ -63,8 +65,8 @@ def read_capture(camera_file: Path) -> Capture:
         return reader(camera_file)
     except ReconError:
         raise
-    except (ValueError, LookupError, TypeError, ArithmeticError, OSError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).splitlines()[0].rstrip(".")
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, OSError, RuntimeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0].rstrip(". ")
         raise ReconError(f"Cannot read the cameras of {camera_file}: {cause}. Copy or export them again.") from error
 
 

@@ -1,7 +1,6 @@
 """COLMAP models, text or binary, and DTU in that packaging."""
 
 import logging
-import struct
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,8 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recon.data.photos.capture import Capture, Frame
-from recon.data.photos.image_files import find_folder, find_image, open_image, with_masks
+from recon.data.photos.image_files import find_image, list_images, open_image
+from recon.data.photos.layouts.colmap_files import read_model
 from recon.data.photos.lens import Lens
+from recon.data.photos.pairing import with_masks
 from recon.errors import ReconError
 from recon.geometry import Camera, PointCloud
 from recon.geometry.camera_files import find_idr_cameras, read_idr_cameras
@@ -20,41 +21,48 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_PHOTO_FOLDERS = ("images", "image", "Images", "images_2", "images_4", "images_8", "")
+
 
 def read_colmap(camera_file: Path) -> Capture:
     """The model that `camera_file`, its cameras.bin or cameras.txt, belongs to."""
-    import pycolmap
-
-    folder = camera_file.absolute().parent
-    photo_folder = _find_photo_folder(folder)
-    model = pycolmap.Reconstruction()
-    if camera_file.suffix == ".bin":
-        _check_whole(folder)
-        model.read_binary(folder)
-    else:
-        model.read_text(folder)
+    model = read_model(camera_file)
     images = sorted((image for image in model.images.values() if image.has_pose), key=lambda image: image.name)
+    if not images:
+        raise ReconError(f"The model of {camera_file} has no posed photo. Run COLMAP's mapper again.")
+    scene_folder, photo_folder = _find_folders(camera_file.absolute().parent, list(map(_name, images)))
     frames = [_frame(image, photo_folder, camera_file) for image in images]
+    if unposed := sorted(set(list_images(photo_folder)) - {frame.photo for frame in frames}):
+        log.warning("%s has no pose for %d of the photos, such as %s.", camera_file, len(unposed), unposed[0].name)
     points = [(*point.xyz, *point.color) for _, point in sorted(model.points3D.items())]
     cloud = None
     if points:
         positions, colors = np.hsplit(np.array(points), 2)
         cloud = PointCloud(positions, colors=colors.astype(np.uint8))
 
-    scene_folder = photo_folder.parent
     idr_file = find_idr_cameras(scene_folder)
     # DTU's photos are cropped in this packaging and its mask folder is not, so only alpha fits.
-    if not (idr_file and frames and _has_alpha(frames[0].photo)):
-        frames = with_masks(frames, photo_folder, find_folder(scene_folder, ("masks", "mask")))
+    if not (idr_file and _has_alpha(next(frame.photo for frame in frames if frame.photo.is_file()))):
+        frames = with_masks(frames, photo_folder, scene_folder)
     capture = Capture(frames, cloud)
     return _in_idr_world(capture, idr_file) if idr_file else capture
 
 
-def _find_photo_folder(model_folder: Path) -> Path:
+def _find_folders(model_folder: Path, names: list[str]) -> tuple[Path, Path]:
+    """The scene's folder, and the nearest one that holds any of the named photos."""
+    few = names[:: 1 + len(names) // 16]
     for scene_folder in (model_folder, *model_folder.parents[:3]):
-        if photo_folder := find_folder(scene_folder, ("images", "image")):
-            return photo_folder
-    raise ReconError(f"The model in {model_folder} has no photos. Put them in a folder 'images' beside 'sparse'.")
+        for photo_folder in (scene_folder / name for name in _PHOTO_FOLDERS):
+            if any(find_image(photo_folder / name).is_file() for name in few):
+                return scene_folder, photo_folder
+    raise ReconError(
+        f"The photos of the model in {model_folder}, such as {names[0]}, are missing. Put them in a folder "
+        "'images' beside 'sparse'."
+    )
+
+
+def _name(image: "pycolmap.Image") -> str:
+    return image.name.replace("\\", "/")
 
 
 def _frame(image: "pycolmap.Image", photo_folder: Path, camera_file: Path) -> Frame:
@@ -68,13 +76,11 @@ def _frame(image: "pycolmap.Image", photo_folder: Path, camera_file: Path) -> Fr
     camera = Camera(rotation, image.projection_center(), focal, principal_point, (model.width, model.height))
     coefficients = tuple(model.params[model.extra_params_idxs()].tolist())
     is_distorted = any(coefficients) or "FISHEYE" in model.model_name
-    photo = find_image(photo_folder / image.name.replace("\\", "/"))
+    photo = find_image(photo_folder / _name(image))
     return Frame(photo, camera, Lens(model.model_name, coefficients) if is_distorted else None)
 
 
 def _has_alpha(photo: Path) -> bool:
-    if not photo.is_file():
-        return False
     with open_image(photo) as image:
         return image.has_transparency_data
 
@@ -96,31 +102,3 @@ def _in_idr_world(capture: Capture, idr_file: Path) -> Capture:
     if not are_idr_centers(centers):
         log.warning("The COLMAP model is not in a frame of %s, so its mesh cannot be scored in one.", idr_file)
     return capture
-
-
-def _check_whole(folder: Path) -> None:
-    """Walk the binary records. Past the end of a file, pycolmap makes up values until memory is full."""
-    import pycolmap
-
-    def camera_end(content: bytes, start: int) -> int:
-        model_id = pycolmap.CameraModelId(struct.unpack_from("<i", content, start + 4)[0])
-        return start + 24 + 8 * len(pycolmap.Camera.create_from_model_id(0, model_id, 1.0, 1, 1).params)
-
-    def image_end(content: bytes, start: int) -> int:
-        return list_end(content, content.index(b"\0", start + 64) + 1, 24)
-
-    def point_end(content: bytes, start: int) -> int:
-        return list_end(content, start + 43, 8)
-
-    def list_end(content: bytes, start: int, item_size: int) -> int:
-        return start + 8 + item_size * struct.unpack_from("<Q", content, start)[0]
-
-    for name, record_end in {"cameras.bin": camera_end, "images.bin": image_end, "points3D.bin": point_end}.items():
-        try:
-            content, position = (folder / name).read_bytes(), 8
-            for _ in range(struct.unpack_from("<Q", content)[0]):
-                position = record_end(content, position)
-            if position > len(content):
-                raise ValueError
-        except (OSError, ValueError, OverflowError, struct.error):
-            raise ReconError(f"{folder / name} is missing, cut short or damaged. Copy or export it again.") from None

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from recon.data.photos.capture import Capture, projection_frame
-from recon.data.photos.image_files import find_folder, photos_in_order, with_masks
+from recon.data.photos.image_files import find_folder
+from recon.data.photos.pairing import photos_in_order, with_masks
 from recon.geometry.camera_files import read_idr_cameras
 
 
@@ -14,4 +15,4 @@ def read_idr(camera_file: Path) -> Capture:
     photo_folder = find_folder(folder, ("image", "images")) or folder / "image"
     photos = photos_in_order(photo_folder, len(projections), first_number=0)
     frames = list(map(projection_frame, photos, projections))
-    return Capture(with_masks(frames, photo_folder, find_folder(folder, ("mask", "masks"))))
+    return Capture(with_masks(frames, photo_folder, folder))

@@ -12,10 +12,13 @@ from recon.errors import ReconError
 
 def read_strecha(any_camera_file: Path) -> Capture:
     folder = any_camera_file.absolute().parent
+    files = sorted(folder.glob("[!.]*.camera"))
     # The photos are a download of their own, so they often lie in a folder nearby.
     nearby = (folder, folder.parent, folder / "images", folder.parent / "images", folder.parent / "urd")
-    photo_folder = next((place for place in nearby if find_image(place / any_camera_file.stem).is_file()), folder)
-    return Capture([_frame(path, photo_folder) for path in sorted(folder.glob("[!.]*.camera"))])
+    photo_folder = next(
+        (place for place in nearby for file in files if find_image(place / file.stem).is_file()), folder
+    )
+    return Capture([_frame(file, photo_folder) for file in files])
 
 
 def _frame(camera_file: Path, photo_folder: Path) -> Frame:

@@ -1,6 +1,7 @@
 """Tanks and Temples. A scene is scored in the frame of its .log file, which holds poses but no intrinsics."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from recon.data.photos.capture import UNSTATED_SIZE, Capture, Frame, as_rotation
-from recon.data.photos.image_files import find_folder, list_images, open_image, photos_in_order, with_masks
+from recon.data.photos.image_files import find_folder, name_order, open_image
 from recon.data.photos.layouts.colmap import read_colmap
 from recon.data.photos.lens import Lens
+from recon.data.photos.pairing import photos_in_order, with_masks
+from recon.errors import ReconError
 from recon.geometry import Camera
 from recon.geometry.camera_files import read_trajectory
 
@@ -24,11 +27,17 @@ def read_tanks_and_temples(log_file: Path) -> Capture:
     folder = log_file.absolute().parent
     photo_folder = find_folder(folder, ("images", "image")) or folder
     poses = read_trajectory(log_file)
-    models = [file for name in ("sparse/0", "sparse") for file in sorted(folder.glob(f"{name}/cameras.[bt]*"))]
+    models = [
+        file for name in ("sparse/0", "sparse", "sparse/*") for file in sorted(folder.glob(f"{name}/cameras.[bt]*"))
+    ]
     if models:
-        photos = list_images(photo_folder)
+        capture = read_colmap(models[0])
+        photos = sorted((frame.photo for frame in capture.frames), key=name_order)
+        if len(photos) != len(poses):  # The model left some out.
+            with suppress(ReconError):
+                photos = photos_in_order(photo_folder, len(poses), first_number=1)
         by_photo = dict(zip(photos, poses, strict=True)) if len(photos) == len(poses) else {}
-        return _in_reference_frame(read_colmap(models[0]), by_photo, log_file)
+        return _in_reference_frame(capture, by_photo, log_file)
 
     photos = photos_in_order(photo_folder, len(poses), first_number=1)
     frames = [
@@ -36,7 +45,7 @@ def read_tanks_and_temples(log_file: Path) -> Capture:
         for photo, pose in zip(photos, poses, strict=True)
         if (pose != np.eye(4)).any()  # The identity marks a photo that has no pose.
     ]
-    return Capture(with_masks(_calibrated(frames), photo_folder, find_folder(folder, ("masks", "mask"))))
+    return Capture(with_masks(_calibrated(frames), photo_folder, folder))
 
 
 def _calibrated(frames: list[Frame]) -> list[Frame]:

@@ -1,13 +1,13 @@
 """transforms.json, as NeRF's synthetic scenes, instant-ngp and nerfstudio write it."""
 
 import json
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
 
 from recon.data.geometry_files import read_geometry
-from recon.data.photos.capture import Capture, Frame, as_rotation
+from recon.data.photos.capture import UNSTATED_SIZE, Capture, Frame, as_rotation
 from recon.data.photos.image_files import find_image, open_image
 from recon.data.photos.lens import Lens
 from recon.errors import ReconError
@@ -24,7 +24,7 @@ def read_transforms(camera_file: Path) -> Capture:
     if camera_file.name == "transforms_train.json" and test_file.is_file():
         frames += _frames(json.loads(test_file.read_bytes()), test_file, is_test=True)
     points = None
-    if "ply_file_path" in content and (path := _resolve(content["ply_file_path"], camera_file)).is_file():
+    if content.get("ply_file_path") and (path := _resolve(content["ply_file_path"], camera_file)).is_file():
         points = read_geometry(path)
     # Blurred frames are commonly deleted without editing the list.
     return Capture(frames, points if isinstance(points, PointCloud) else None, may_lack_photos=True)
@@ -34,19 +34,24 @@ def _frames(content: dict[str, Any], camera_file: Path, is_test: bool) -> list[F
     frames = []
     for own_keys in content["frames"]:
         keys = content | own_keys
-        photo = find_image(_resolve(keys["file_path"], camera_file))
+        photo = _resolve(keys["file_path"], camera_file)
         mask = _resolve(keys["mask_path"], camera_file) if keys.get("mask_path") else None
         frames.append(Frame(photo, _camera(keys, photo), _lens(keys, camera_file), mask, is_test=is_test))
     return sorted(frames, key=lambda frame: frame.photo)
 
 
 def _resolve(name: str, camera_file: Path) -> Path:
-    return camera_file.parent / name.replace("\\", "/")
+    """The file of a name. One that is absolute and gone is sought in the scene's folder, which may have moved."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    num_tails = len(path.parts) if path.is_absolute() or PureWindowsPath(name).drive else 1
+    candidates = (find_image(camera_file.parent.joinpath(*path.parts[start:])) for start in range(num_tails))
+    return next((candidate for candidate in candidates if candidate.is_file()), camera_file.parent / path)
 
 
 def _camera(keys: dict[str, Any], photo: Path) -> Camera:
     size = (int(keys.get("w", 1)), int(keys.get("h", 1)))
-    if not keys.keys() >= {"w", "h"} and photo.is_file():
+    is_sized = keys.keys() >= {"w", "h"}
+    if not is_sized and photo.is_file():
         with open_image(photo) as image:
             size = image.size
 
@@ -60,6 +65,7 @@ def _camera(keys: dict[str, Any], photo: Path) -> Camera:
     principal_point = np.array([keys.get("cx", size[0] / 2), keys.get("cy", size[1] / 2)], float)
     camera_to_world = np.array(keys["transform_matrix"], float)
     rotation = as_rotation(camera_to_world[:3, :3] * _OPENGL_TO_OPENCV).T
+    size = size if is_sized else UNSTATED_SIZE
     return Camera(rotation, camera_to_world[:3, 3], np.array([fx or fy, fy or fx], float), principal_point, size)
 
 
