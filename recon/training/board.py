@@ -11,13 +11,14 @@ from recon.geometry import Mesh
 from recon.training.preview import picture, simplified
 from recon.training.run_folder import RunFolder
 
-_MAX_BROWSER_FACES, _MAX_PICTURE_FACES = 200_000, 1_500_000
+_MAX_BROWSER_VERTICES = 2**16 - 1  # TensorBoard's viewer keeps indices in 16 bits, and garbles a larger mesh.
+_MAX_PICTURE_VERTICES = 750_000
 
 
 def show_mesh(folder: RunFolder, mesh: Mesh, device: torch.device) -> None:
     """Write preview.png, and log it and a light copy of the mesh."""
-    light = simplified(mesh, _MAX_BROWSER_FACES)
-    image = picture(simplified(mesh, _MAX_PICTURE_FACES), device)
+    light = simplified(mesh, _MAX_BROWSER_VERTICES)
+    image = picture(simplified(mesh, _MAX_PICTURE_VERTICES), device)
     with write_whole(folder.preview_path) as file:
         Image.fromarray(image).save(file, "PNG", compress_level=1)
     with SummaryWriter(folder.tensorboard_path) as writer:

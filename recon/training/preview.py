@@ -1,5 +1,6 @@
 """Small views of a mesh: a picture, and a copy light enough for a browser."""
 
+import itertools
 import math
 
 import numpy as np
@@ -12,16 +13,19 @@ from recon.geometry import Mesh, Similarity
 _CLAY = (214, 190, 160)
 
 
-def simplified(mesh: Mesh, max_faces: int) -> Mesh:
-    """The mesh in the working frame, with the vertices of each cell of a grid merged if it has too many faces."""
+def simplified(mesh: Mesh, max_vertices: int) -> Mesh:
+    """The mesh in the working frame, with the vertices in each cell of a grid merged if there are too many."""
     vertices = Similarity.around(mesh.vertices)(mesh.vertices)
-    if len(mesh.faces) <= max_faces:
+    if len(vertices) <= max_vertices:
         return Mesh(vertices, mesh.faces, mesh.colors)
     sample = mesh.faces[:: len(mesh.faces) // 10_000 + 1]
     area = np.linalg.norm(Mesh(vertices, sample).area_vectors(), axis=1).mean() * len(mesh.faces)
-    cells = ((vertices + 0.5) / math.sqrt(3 * area / max_faces)).astype(np.int64)
-    keys = torch.from_numpy(cells[:, 0] << 40 | cells[:, 1] << 20 | cells[:, 2])
-    _, rows, counts = (result.numpy() for result in keys.unique(return_inverse=True, return_counts=True))
+    for step in itertools.count():
+        cells = ((vertices + 0.5) / (1.2**step * math.sqrt(1.5 * area / max_vertices))).astype(np.int64)
+        keys = torch.from_numpy(cells[:, 0] << 40 | cells[:, 1] << 20 | cells[:, 2])
+        _, rows, counts = (result.numpy() for result in keys.unique(return_inverse=True, return_counts=True))
+        if len(counts) <= max_vertices:
+            break
 
     def means(values: np.ndarray) -> np.ndarray:
         return np.stack([np.bincount(rows, column) / counts for column in values.T], axis=1)

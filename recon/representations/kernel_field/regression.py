@@ -18,6 +18,7 @@ _SPARSE_BELOW = 20_000
 # In local point spacings. They were chosen once, on clean, noisy and sparse samples of ten meshes.
 _BANDWIDTH, _OFFSET, _POSITION_SLACK = 10.0, 0.1, 0.02
 _NORMAL_SLACK = 2.5
+_LEAST_RIDGE = 2e-6  # Less would be lost in float32 rounding.
 # Over a short distance r, in bandwidths, the variance of a kernel's increments is factor * r^power.
 _VARIATION = {"matern12": (2, 1), "matern32": (3, 2), "matern52": (5 / 3, 2), "gaussian": (1, 2), "arccos": (1 / 3, 1)}
 
@@ -68,16 +69,15 @@ class Regression:
             # A ridge means little alone. These are relative to how much the prior varies over one spacing.
             factor, power = _VARIATION[self.kernel]
             variation = factor * (spacing / bandwidth) ** power
-            # A smooth kernel needs the floor, as less would be lost in float32 rounding.
-            position_ridge = 2 * variation * (_POSITION_SLACK**2 + self.noise**2) + 1e-6
-            normal_ridge = 2 * variation * (offset / spacing) ** 2 * _NORMAL_SLACK**2 + 1e-6
+            position_ridge = 2 * variation * (_POSITION_SLACK**2 + self.noise**2)
+            normal_ridge = 2 * variation * (offset / spacing) ** 2 * _NORMAL_SLACK**2
         else:
             position_ridge = normal_ridge = (2 * self.k * settings.ridge + 1e-5) * ones  # As in VKSR.
         return Hyperparameters(
             bandwidth=bandwidth,
             offset=offset,
-            position_ridge=gains[1] * position_ridge,
-            normal_ridge=gains[2] * normal_ridge,
+            position_ridge=(gains[1] * position_ridge).clamp_min(_LEAST_RIDGE),
+            normal_ridge=(gains[2] * normal_ridge).clamp_min(_LEAST_RIDGE),
         )
 
     def neighborhoods(self, cloud: OrientedCloud, index: NeighborIndex, centers: Tensor) -> tuple[Tensor, Tensor]:
