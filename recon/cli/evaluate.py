@@ -1,5 +1,6 @@
 """The eval.py command: score a run, or anyone's mesh or cloud."""
 
+import gc
 import re
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ _SCENE_KEYS = {"data", "data.root", "data.scene"}
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # By default it searches the modules for garbage again and again as they are imported.
     run_app("eval", _evaluate)
 
 

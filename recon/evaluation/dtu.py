@@ -57,13 +57,13 @@ def score_dtu(
     with ThreadPoolExecutor() as pool:  # Sampling leaves a core free.
         sampling = pool.submit(_samples, predicted, lower - _THINNING_MARGIN, upper + _THINNING_MARGIN)
         reference = sorted_in_space(reference)
+        above = reference.compress(np.einsum("ij,j", reference, plane[:3]) + plane[3] > 0, axis=0)
     points = sorted_in_space(sampling.result())
     turns = np.random.default_rng(seed).permutation(len(points)).astype(np.int32)
     kept = thin(torch.from_numpy(points), torch.from_numpy(turns), SPACING, coherent=True).numpy()
     points = points.compress(kept & in_box(points, lower, upper), axis=0)
 
     observed = points.compress(observability.contains(points), axis=0)
-    above = reference.compress(np.einsum("ij,j", reference, plane[:3]) + plane[3] > 0, axis=0)
     if len(observed) and len(above):
         accuracy = PointIndex(reference, coherent=True).nearest(observed, coherent=True)[0]
         completeness = PointIndex(points, coherent=True).nearest(above, coherent=True)[0]

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.figure import Figure
 
 from recon.evaluation.result import Comparison, Errors
 from recon.files import write_whole
@@ -17,11 +16,13 @@ def write_error_cloud(path: Path, errors: Errors, threshold: float) -> None:
     """Write points that go from white through yellow and red to black, at three thresholds and beyond."""
     palette = colormaps["hot_r"](np.arange(256), bytes=True)[:, :3]
     shades = (errors.distances * (256 / (_COLOR_RANGE * threshold))).clip(max=255).astype(np.uint8)
-    write_geometry(path, errors.points, colors=palette[shades])
+    write_geometry(path, errors.points, colors=palette.take(shades, axis=0))
 
 
 def write_precision_recall_plot(path: Path, comparison: Comparison, title: str, units: str) -> None:
     """Plot the share of each surface that lies within a growing distance of the other."""
+    from matplotlib.figure import Figure  # Slow, and the clouds can be written meanwhile.
+
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes = figure.subplots()
     longest = _PLOT_RANGE * comparison.threshold

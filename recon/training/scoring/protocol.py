@@ -2,7 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -99,9 +101,11 @@ class Scorer:
         from recon.evaluation.figures import write_error_cloud, write_precision_recall_plot
 
         title = f"{self.protocol.name}: {self.protocol.scene or self.reference_path.name}"
-        write_error_cloud(paths[0], comparison.accuracy, comparison.threshold)
-        write_error_cloud(paths[1], comparison.completeness, comparison.threshold)
-        write_precision_recall_plot(paths[2], comparison, title, units)
+        with ThreadPoolExecutor() as pool:  # The clouds mostly wait for the disk.
+            directions = comparison.accuracy, comparison.completeness
+            clouds = pool.map(partial(write_error_cloud, threshold=comparison.threshold), paths, directions)
+            write_precision_recall_plot(paths[2], comparison, title, units)
+            list(clouds)  # Raises their errors.
 
 
 def _require_finite(surface: Surface, name: str) -> None:
