@@ -1,5 +1,7 @@
 """Aligning point sets by a similarity, given as a [4, 4] matrix that maps homogeneous column vectors."""
 
+from itertools import product
+
 import numpy as np
 
 from recon.evaluation.distances import PointIndex, sorted_in_space
@@ -22,13 +24,17 @@ def fit_similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
     This is Umeyama's solution (1991). Source points that coincide give a scale of 0.
     """
-    weights = np.full((1, source.shape[-2]), 1 / source.shape[-2])
-    source_mean, target_mean = weights @ source, weights @ target
-    source, target = source - source_mean, target - target_mean
-    left, singular_values, right = np.linalg.svd(target.mT @ source)
+    source_mean, target_mean = (
+        np.einsum("...ij->...j", points)[..., None, :] / points.shape[-2] for points in (source, target)
+    )
+    covariance, spread = np.zeros((*source.shape[:-2], 3, 3)), np.zeros(source.shape[:-2])
+    for start in range(0, source.shape[-2], _BLOCK):
+        centred = source[..., start : start + _BLOCK, :] - source_mean
+        covariance += (target[..., start : start + _BLOCK, :] - target_mean).mT @ centred
+        spread += np.einsum("...ij,...ij->...", centred, centred)
+    left, singular_values, right = np.linalg.svd(covariance)
     signs = np.ones_like(singular_values)
     signs[..., 2] = np.sign(np.linalg.det(left @ right))
-    spread = np.einsum("...ij,...ij->...", source, source)
     scale = np.vecdot(singular_values, signs) / np.where(spread > 0, spread, np.inf)
     matrix = np.zeros((*scale.shape, 4, 4))
     matrix[..., :3, :3] = scale[..., None, None] * (left * signs[..., None, :]) @ right
@@ -65,15 +71,22 @@ def iterate_closest_points(source: np.ndarray, target: np.ndarray, radius: float
     if not len(source):
         return matrix, iterations
     index, source = PointIndex(target), sorted_in_space(source)
-    fitness = -1.0
+    fitness, least_distances = -1.0, np.zeros(len(source))
+    corners = np.array([*product(*((axis.min(), axis.max()) for axis in source.T))])  # No point moves farther.
     with progress_bar("Aligning", "points") as bar:
         while iterations < 30:
-            distances, rows = index.nearest(source, coherent=True)
+            # Distant points are the slowest to look up, and stay unpaired until they have moved far enough.
+            asked = np.flatnonzero(least_distances < radius)
+            queries = source.take(asked, axis=0)
+            distances, rows = index.nearest(queries, coherent=True)
+            least_distances[asked] = distances
             paired = np.flatnonzero(distances < radius)
             previous, fitness = fitness, len(paired) / len(source)
             if abs(fitness - previous) < 1e-6 or len(paired) < 3:
                 break
-            step = fit_similarity(source.take(paired, axis=0), target.take(rows[paired], axis=0))
+            step = fit_similarity(queries.take(paired, axis=0), target.take(rows[paired], axis=0))
+            before, corners = corners, transformed(corners, step)
+            least_distances -= np.linalg.norm(corners - before, axis=1).max()
             source, matrix, iterations = transformed(source, step), step @ matrix, iterations + 1
             bar.update(len(source))
     return matrix, iterations

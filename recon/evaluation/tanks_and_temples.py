@@ -91,19 +91,18 @@ def score_tanks_and_temples(
     if with_centroids and isinstance(predicted, Mesh):
         points = np.concatenate([points, sum(points[corner] for corner in predicted.faces.T) / 3])
     start = matrix = np.eye(4) if coarse is None else coarse
-    iterations = []
+    theirs, iterations = voxel_means(reference, tau / 2), []
     if coarse is not None:
-        for reduce, radius in (
-            (partial(voxel_means, size=tau), 80 * tau),
-            (partial(voxel_means, size=tau / 2), 20 * tau),
-            (_every_kth, 2 * tau),
+        for reduce, target, radius in (
+            (partial(voxel_means, size=tau), voxel_means(reference, tau), 80 * tau),
+            (partial(voxel_means, size=tau / 2), theirs, 20 * tau),
+            (_every_kth, _every_kth(reference), 2 * tau),
         ):
-            source, target = reduce(volume.crop(points, matrix)), reduce(reference)
-            step, count = iterate_closest_points(source, target, radius)
+            step, count = iterate_closest_points(reduce(volume.crop(points, matrix)), target, radius)
             matrix = step @ matrix
             iterations.append(count)
 
-    ours, theirs = voxel_means(volume.crop(points, matrix), tau / 2), voxel_means(reference, tau / 2)
+    ours = voxel_means(volume.crop(points, matrix), tau / 2)
     precision, recall, comparison = 0.0, 0.0, None
     if len(ours):
         accuracy, completeness = PointIndex(theirs).nearest(ours)[0], PointIndex(ours).nearest(theirs)[0]

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from recon.evaluation.registration import fit_similarity, fit_similarity_robustly, transformed
+from recon.evaluation.registration import fit_similarity, fit_similarity_robustly, iterate_closest_points, transformed
 from recon.evaluation.tanks_and_temples import CropVolume, voxel_means
 from recon.geometry.writing import write_geometry
 from tests.evaluation.command import evaluate, refusal
@@ -36,6 +37,25 @@ def test_similarity_is_recovered(seed, flat):
 
 def test_a_mirror_image_is_not_fitted_by_a_reflection():
     assert np.linalg.det(fit_similarity(CAMERAS, CAMERAS * [1, 1, -1])) > 0
+
+
+def test_icp_pairs_the_points_that_come_into_reach_as_a_plain_search_does():
+    rng = np.random.default_rng(0)
+    start = 1.02 * np.tile(SCAN, (4, 1)) + rng.normal(0.02, 0.01, (4 * len(SCAN), 3))
+    matrix, iterations = iterate_closest_points(start, SCAN, 0.02)
+    tree, expected = KDTree(SCAN), np.eye(4)
+    for _ in range(iterations):
+        source = transformed(start, expected)
+        distances, rows = tree.query(source)
+        expected = fit_similarity(source[distances < 0.02], SCAN[rows[distances < 0.02]]) @ expected
+    assert iterations > 5
+    np.testing.assert_allclose(matrix, expected, atol=1e-5)
+
+
+def test_a_similarity_of_many_noisy_points_uses_them_all():
+    points = np.random.default_rng(0).normal(size=(10_000, 3))
+    matrix = fit_similarity(np.r_[points, points], np.r_[points, 3 * points + 2])
+    np.testing.assert_allclose(matrix[:3], np.c_[2 * np.eye(3), np.ones(3)], atol=1e-9)
 
 
 def test_ransac_survives_unregistered_poses():
