@@ -42,7 +42,7 @@ def build_boxes(lower: Tensor, upper: Tensor, leaf_size: int) -> Tensor:
         [2 * num_leaves, 2, 3] the lower and upper corner of each node; `num_leaves` is a power of two.
     """
     depth = ((len(lower) - 1) // leaf_size).bit_length()
-    boxes = torch.zeros(2 << depth, 2, 3, device=lower.device)
+    boxes = lower.new_zeros(2 << depth, 2, 3)
     _bound_leaves(lower.contiguous(), upper.contiguous(), leaf_size, 1 << depth, boxes)
     for level in reversed(range(depth)):
         _bound_level(1 << level, boxes)

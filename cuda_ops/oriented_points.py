@@ -73,6 +73,21 @@ def _smooth(
         misfits[i] = misfit / (2 * neighbors.shape[1])
 
 
+@kernel
+def _measure_walls(points: Vectors, normals: Vectors, neighbors: Ints2, thickness: Floats) -> None:
+    for row in range(neighbors.shape[0]):
+        i, across, total, num_parallel = neighbors[row, 0], 0.0, 0.0, 0
+        for slot in range(neighbors.shape[1]):
+            j = neighbors[row, slot]
+            cosine, chord = normals[i].dot(normals[j]), points[i] - points[j]
+            num_parallel += qd.i32(qd.abs(cosine) > 0.98)
+            if cosine < -0.8:
+                weight = 1 / (chord.norm_sqr() + 1e-14)
+                across += weight * chord.dot((normals[i] - normals[j]).normalized())
+                total += weight
+        thickness[row] = qd.select(num_parallel >= 0.7 * neighbors.shape[1], across / qd.max(total, 1e-30), 0.0)
+
+
 def merge_runs(
     points: Tensor, normals: Tensor, weights: Tensor, boundaries: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -115,3 +130,18 @@ def smooth_along_normals(
     results = torch.empty_like(points), torch.empty_like(weights)
     _smooth(points, normals, weights, neighbors, noise, *results)
     return results
+
+
+def wall_thickness(points: Tensor, normals: Tensor, neighbors: Tensor) -> Tensor:
+    """How far behind a point its neighbours that face the other way lie, the nearer ones counting more.
+
+    Args:
+        points, normals: [N, 3] float32; the normals of unit length.
+        neighbors: [Q, K] int32, each row a point and then its neighbours; Q > 0.
+
+    Returns:
+        [Q] thicknesses: negative across a gap, and 0 where there are not two nearly parallel sides.
+    """
+    thickness = points.new_empty(len(neighbors))
+    _measure_walls(points, normals, neighbors, thickness)
+    return thickness

@@ -1,5 +1,6 @@
 """Starting Quadrants, and the one place where tensors are handed to it."""
 
+import atexit
 import contextlib
 import functools
 import io
@@ -45,6 +46,9 @@ _lock = threading.Lock()  # Quadrants has one configuration for all threads.
 _host_backend = "cpu"
 _debug = False
 _running: tuple[str, bool] | None = None
+
+# Compiled kernels reach the disk cache only when the runtime ends, which must not depend on the garbage collector.
+atexit.register(qd.reset)
 
 
 def configure(host_backend: Literal["cpu", "vulkan"] = "cpu", debug: bool = False) -> None:

@@ -126,7 +126,7 @@ class SparseGrid:
 
     def __init__(self, device: torch.device) -> None:
         self.num_bricks = 0
-        self.values = torch.zeros(0, device=device)
+        self.values = torch.zeros(0, dtype=torch.float32, device=device)
         self.flags = torch.zeros(0, dtype=torch.int32, device=device)
         self.keys = self.flags.new_empty(0)
         self._count = self.flags.new_zeros(1)

@@ -40,6 +40,10 @@ def peak_memory_gb(device: torch.device) -> dict[str, float]:
     return peaks
 
 
+class OverBudgetError(ReconError):
+    """A job needs more memory than it may take."""
+
+
 @dataclass(frozen=True)
 class MemoryBudget:
     """The memory that a job's arrays may take on its device, besides its input and the libraries."""
@@ -62,12 +66,9 @@ class MemoryBudget:
         """The part that is set aside for work done in batches."""
         return int(min(max(self.limit_bytes / 8, 2**23), 2**28))
 
-    def fits(self, num_bytes: float) -> bool:
-        return num_bytes + self.scratch_bytes <= self.limit_bytes
-
     def require(self, num_bytes: float, work: str, remedy: str) -> None:
-        if not self.fits(num_bytes):
-            raise ReconError(
-                f"{work} needs about {(num_bytes + self.scratch_bytes) / _GB:.2g} GB, but the budget is "
-                f"{self.limit_bytes / _GB:.2g} GB. {remedy}, or allow more with memory_gb."
+        if (needed := num_bytes + self.scratch_bytes) > self.limit_bytes:
+            raise OverBudgetError(
+                f"{work} needs {needed / _GB:.3g} GB or more, over the budget of {self.limit_bytes / _GB:.3g} GB. "
+                f"{remedy}, or allow more with memory_gb."
             )

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from recon.geometry import Mesh, Similarity
-from recon.hardware import MemoryBudget, choose_device
+from recon.hardware import MemoryBudget, OverBudgetError, choose_device
 from recon.meshing.colors import colors_from_points
 from recon.meshing.settings import GRID_SIDE, MeshingSettings
 from recon.meshing.zero_set import mesh_zero_set
@@ -19,8 +19,8 @@ from recon.representations.kernel_field.settings import FieldSettings
 
 log = logging.getLogger(__name__)
 
-# Peak bytes, as measured: for a point while the cloud is sorted and after, for a node, and for a cell in a batch.
-_SORTING_BYTES, _POINT_BYTES, _NODE_BYTES, _BATCH_BYTES = 90, 45, 130, 500
+# Bounds on the measured bytes: of a point while the cloud is sorted and after, of a node, and of a cell in a batch.
+_SORTING_BYTES, _POINT_BYTES, _NODE_BYTES, _BATCH_BYTES = 90, 36, 110, 500
 _NODES_PER_AREA = 3.0  # That are sampled, for a cell face's worth of surface.
 
 
@@ -76,45 +76,43 @@ def kernel_field_of(
 
 
 def mesh_kernel_field(field: KernelField, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget) -> Mesh:
-    """The field's surface, in the input's frame."""
-
-    def num_nodes(resolution: int) -> float:
-        return _NODES_PER_AREA * field.survey.area * (resolution / GRID_SIDE) ** 2
-
-    def bytes_needed(resolution: int, nodes: float) -> float:
-        return _POINT_BYTES * len(field.points) + field.solved_bytes(GRID_SIDE / resolution) + _NODE_BYTES * nodes
-
+    """The field's surface, in the input's frame. A resolution that follows the data is lowered to fit the budget."""
     resolution = settings.resolution_for(field.survey.feature_size)
-    while (
-        not settings.resolution
-        and resolution > 64
-        and not budget.fits(bytes_needed(resolution, 1.2 * num_nodes(resolution)))
-    ):
-        resolution -= 32
-    work, remedy = f"A mesh at resolution {resolution}", "Lower meshing.resolution"
-    budget.require(bytes_needed(resolution, num_nodes(resolution)), work, remedy)
-    cell_size = GRID_SIDE / resolution
-    regression = field.regression(cell_size)
+    while True:
+        try:
+            vertices, faces = _mesh_within_budget(field, resolution, settings, budget)
+            break
+        except OverBudgetError:
+            if settings.resolution or resolution <= 64:
+                raise
+            resolution = max(32 * int(0.85 * resolution / 32), 64)
+    regression = field.regression(GRID_SIDE / resolution)
     log.info(
         f"{len(field.points):,} points, spacing {field.survey.spacing / frame.scale:.3g}, "
         f"noise {field.survey.noise / frame.scale:.2g}: "
         f"resolution {resolution}, kernel {regression.kernel}, {regression.k} neighbours"
     )
-
-    with progress_bar("Meshing", "nodes", round(num_nodes(resolution))) as bar:
-        solved, sampled = field.solve(cell_size, budget.scratch_bytes), 0
-
-        def sample(queries: Tensor) -> Tensor:
-            nonlocal sampled
-            sampled += len(queries)
-            # An open scan's surface runs on beyond its points, which the estimate cannot know.
-            budget.require(bytes_needed(resolution, sampled), work, remedy)
-            bar.update(len(queries))
-            return solved(queries)
-
-        cloud, batch_size = solved.cloud, budget.scratch_bytes // _BATCH_BYTES
-        vertices, faces = mesh_zero_set(
-            sample, solved.in_holes, cloud.points, cloud.normals, cell_size, settings, batch_size
-        )
     colors = None if field.colors is None else colors_from_points(vertices, field.points, field.colors).cpu().numpy()
     return Mesh(frame.inverse()(vertices.cpu().numpy()), faces.cpu().numpy(), colors)
+
+
+def _mesh_within_budget(
+    field: KernelField, resolution: int, settings: MeshingSettings, budget: MemoryBudget
+) -> tuple[Tensor, Tensor]:
+    cell_size, work, remedy = GRID_SIDE / resolution, f"A mesh at resolution {resolution}", "Lower meshing.resolution"
+    field_bytes = _POINT_BYTES * len(field.points) + field.solved_bytes(cell_size)
+    expected_nodes, sampled = round(_NODES_PER_AREA * field.survey.area / cell_size**2), 0
+    budget.require(field_bytes + _NODE_BYTES * expected_nodes, work, remedy)
+
+    def sample(queries: Tensor) -> Tensor:
+        nonlocal sampled
+        sampled += len(queries)
+        # An open scan's surface runs on beyond its points, which the estimate cannot know.
+        budget.require(field_bytes + _NODE_BYTES * sampled, work, remedy)
+        bar.update(len(queries))
+        return solved(queries)
+
+    with progress_bar("Meshing", "nodes", expected_nodes) as bar:
+        solved = field.solve(cell_size, budget.scratch_bytes)
+        data = (solved.cloud.points, solved.cloud.normals, field.survey.spacing)
+        return mesh_zero_set(sample, solved.in_holes, *data, cell_size, settings, budget.scratch_bytes // _BATCH_BYTES)

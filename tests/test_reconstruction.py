@@ -72,6 +72,37 @@ def test_a_wall_two_cells_thick_survives():
     assert volume(mesh.vertices, mesh.faces) == pytest.approx(4 / 3 * np.pi * (1 - 0.965**3), rel=0.03)
 
 
+@pytest.mark.parametrize("thickness", [0.001, 0.004])
+def test_a_plate_thinner_than_a_cell_survives(thickness, caplog):
+    (top, up), (bottom, _) = shapes.sheet(10_000), shapes.sheet(10_000, seed=1)
+    plate = shapes.joined((top + np.array([0, 0, thickness]), up), (bottom, -up))
+    mesh = reconstruct(*plate, 128)
+    assert 0.9 < np.abs(mesh.area_vectors()[:, 2]).sum() / 2 < 1.15
+    assert euler_characteristic(mesh.faces) > -100  # Holes along its open rim.
+    assert not caplog.text
+
+
+def test_a_sheet_too_thin_to_keep_is_reported(caplog):
+    points, up = shapes.sheet(5000)
+    plate = shapes.joined((points + np.array([0, 0, 1e-4]), up), (points, -up))
+    reconstruct(*shapes.joined(plate, shapes.sphere(5000, 0.2, (0.5, 0.5, 0.3))), 64)
+    assert "The mesh misses" in caplog.text
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_fifty_points_close_a_sphere_and_trimming_keeps_it(seed):
+    assert is_closed_manifold(reconstruct(*shapes.sphere(50, seed=seed), 48, trim=3).faces)
+
+
+def test_a_double_default_dtype_changes_nothing():
+    expected = reconstruct(*shapes.sphere(300), 16)
+    torch.set_default_dtype(torch.float64)
+    try:
+        np.testing.assert_array_equal(reconstruct(*shapes.sphere(300), 16).vertices, expected.vertices)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_a_hole_is_filled_flat_unless_trimmed():
     points, normals = shapes.sphere(20_000)
     kept = points[:, 2] < 0.8
@@ -122,7 +153,7 @@ def test_unusable_rows_are_left_out_and_counted(caplog):
 
 def test_colours_carry_over():
     points, normals = shapes.sphere(5000)
-    mesh = reconstruct(points, normals, 32, colors=(points + 1) / 2)
+    mesh = reconstruct(points, normals, 32, colors=(points + 1) / 1.999)
     assert np.abs(mesh.colors - 127.5 * (mesh.vertices + 1)).mean() < 2
 
 
@@ -145,6 +176,14 @@ def test_a_small_budget_changes_no_vertex_and_lowers_an_automatic_resolution():
     assert len(reconstruct(*cloud, memory_gb=0.07).faces) < len(reconstruct(*cloud).faces)
 
 
+def test_an_open_scan_that_outgrows_the_budget_is_meshed_coarser():
+    (points, normals), far = shapes.sheet(20_000), shapes.sheet(100)
+    cloud = shapes.joined((points, normals), (far[0] / 100 + [3, 3, 0], far[1]))  # The plane spans the whole grid.
+    assert 10_000 < len(reconstruct(*cloud, memory_gb=0.04).faces) < len(reconstruct(*cloud).faces)
+    with pytest.raises(ReconError, match="over the budget"):
+        reconstruct(*cloud, 480, memory_gb=0.04)
+
+
 POINTS, NORMALS = shapes.sphere(1000)
 SIGNS = np.random.default_rng(0).choice([-1, 1], (1000, 1))
 
@@ -165,7 +204,7 @@ SIGNS = np.random.default_rng(0).choice([-1, 1], (1000, 1))
         ((POINTS, NORMALS, 100_000), {}, "resolution=100000.*4096"),
         ((POINTS, NORMALS), {"kernal": "gaussian"}, "kernal is not a setting"),
         ((POINTS, NORMALS), {"device": "cuda:1"}, "CUDA_VISIBLE_DEVICES"),
-        ((POINTS, NORMALS, 4096), {"memory_gb": 1}, "needs about .* Lower meshing.resolution"),
+        ((POINTS, NORMALS, 4096), {"memory_gb": 1}, "needs .* GB or more.* Lower meshing.resolution"),
         ((np.vstack([POINTS[1:], [[1e5, 0, 0]]]), NORMALS), {}, "far outliers"),
     ],
 )

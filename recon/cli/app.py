@@ -1,16 +1,20 @@
 """What the two commands share: starting Hydra, building objects from configs, and short errors."""
 
 import atexit
+import functools
 import gc
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, InstantiationException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -21,6 +25,7 @@ from recon.settings import SettingsError
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Beside the package in a checkout, and inside it in a wheel.
 CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_PATH_ERRORS = (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError)
 _PATH_KEYS = ("data.root", "data.path", "reference", "mesh", "run", "trajectory")
 
 
@@ -32,17 +37,33 @@ def run_app(config_name: str, task: Callable[[DictConfig], float | None]) -> Non
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     show_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra pass errors on instead of printing them.
+
+    @functools.wraps(task)
+    def job(cfg: DictConfig) -> float | None:
+        try:
+            return task(cfg)
+        except Exception as error:
+            if HydraConfig.get().mode == RunMode.MULTIRUN:  # Hydra raises only a sweep's first error, at its end.
+                print(f"Error: {_shorten(error)}", file=sys.stderr)
+            raise
+
+    # As an exception, so that a run can record that it was stopped.
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        hydra.main(str(CONFIG_DIR), config_name, version_base="1.3")(task)()
-    except (ReconError, HydraException, OmegaConfBaseException) as error:
+        hydra.main(str(CONFIG_DIR), config_name, version_base="1.3")(job)()
+    except (ReconError, HydraException, OmegaConfBaseException, *_PATH_ERRORS) as error:
         if show_traceback:
             raise
         sys.exit(f"Error: {_shorten(error)}")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(128 + signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
 def _shorten(error: Exception) -> str:
+    if isinstance(error, _PATH_ERRORS):
+        return f"Cannot use {error.filename}: {error.strerror}. Choose another path."
     message = str(error).split("\nConfig search path")[0].strip()
     if unknown := re.match(r"Could not override '(.+?)'\.\s+(To append|No match)", message):
         return f"{unknown[1]} is not a setting. Check its spelling against --help, which lists them all."

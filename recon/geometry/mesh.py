@@ -43,5 +43,5 @@ class Mesh:
         return PointCloud(interpolate(self.vertices), area_vectors[face] / areas[face, None], colors)
 
     def save(self, path: str | Path) -> None:
-        """Write a .ply, .obj or .off file, whole or not at all, with the precision that its detail needs."""
+        """Write a .ply or .obj file, whole or not at all, with the precision that its detail needs."""
         write_geometry(Path(path), self.vertices, faces=self.faces, colors=self.colors)

@@ -22,8 +22,8 @@ def write_geometry(
 ) -> None:
     """Write [V, 3] vertices with any of [F, 3] faces, [V, 3] normals (PLY only) and [V, 3] uint8 colours."""
     suffix = path.suffix.lower()
-    if suffix not in (".ply", ".obj", ".off"):
-        raise ReconError(f"Cannot write {path}: unknown format. End the name in .ply, .obj or .off.")
+    if suffix not in (".ply", ".obj"):
+        raise ReconError(f"Cannot write {path}: unknown format. End the name in .ply or .obj.")
     with write_whole(path) as file:
         if suffix == ".ply":
             _write_ply(file, vertices, faces, normals, colors)

@@ -23,6 +23,12 @@ def far_from(points: Tensor, vertices: Tensor, distance: float) -> Tensor:
     return NeighborTree(points).query(vertices, min(2, len(points)))[0][:, -1] > distance
 
 
+def share_missed(points: Tensor, vertices: Tensor, distance: float) -> float:
+    """About what share of the [N, 3] points have no vertex within `distance`."""
+    sample = points[:: len(points) // 1000 + 1]
+    return float((NeighborTree(vertices, coherent=True).query(sample, 1)[0] > distance).float().mean())
+
+
 def in_stray_pieces(vertices: Tensor, faces: Tensor, points: Tensor, normals: Tensor) -> Tensor:
     """[V] whether a vertex lies in a piece that only a few of the [N, 3] oriented points are nearest to.
 

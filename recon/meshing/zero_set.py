@@ -1,5 +1,6 @@
 """Meshing a field's zero set, starting from the points that it was fitted to."""
 
+import logging
 from collections.abc import Callable
 
 import torch
@@ -10,9 +11,11 @@ from cuda_ops.inflation import inflate
 from cuda_ops.marching_cubes import marching_cubes
 from cuda_ops.tracing import trace_surface
 from recon.errors import ReconError
-from recon.meshing.cleaning import far_from, in_stray_pieces, without_vertices
+from recon.meshing.cleaning import far_from, in_stray_pieces, share_missed, without_vertices
 from recon.meshing.fairing import fair
 from recon.meshing.settings import MARGIN, MeshingSettings
+
+log = logging.getLogger(__name__)
 
 _RIM_CELLS = 5  # The ragged rim between the data and a hole's filling is about this wide.
 
@@ -22,6 +25,7 @@ def mesh_zero_set(
     in_holes: Callable[[Tensor], Tensor],
     points: Tensor,
     normals: Tensor,
+    spacing: float,
     cell_size: float,
     settings: MeshingSettings,
     batch_size: int = 2**18,
@@ -32,6 +36,7 @@ def mesh_zero_set(
         field: Maps [Q, 3] to [Q] values that are negative inside.
         in_holes: Maps [Q, 3] to [Q] whether the field only guesses there. Such surface is smoothed.
         points, normals: [N, 3] float32 in the working frame and in Hilbert order.
+        spacing: That of the points.
         cell_size: The side of a cell.
         settings: How to clean.
         batch_size: The most cells that are sampled at once.
@@ -40,7 +45,7 @@ def mesh_zero_set(
         [V, 3] float32 vertices in the working frame, and [F, 3] int32 faces.
     """
     lower, upper = bounding_box(points)
-    margin = max(MARGIN, 1.3 * cell_size)  # A coarse grid too must have room to close the surface.
+    margin = max(MARGIN, 1.3 * cell_size, spacing)  # Room for the surface to close, also if all is coarse.
     origin = lower - margin
     x, y, z = ((upper + margin - origin) / cell_size - 1e-3).ceil().int().tolist()
     seeds = (points - origin) / cell_size
@@ -51,14 +56,20 @@ def mesh_zero_set(
     vertices, faces = marching_cubes(trace_surface(on_grid, seeds, (x, y, z), batch_size))
     if len(faces) and settings.inflate:
         vertices = inflate(vertices, faces)
-    if len(faces) and settings.trim:
-        vertices, faces = without_vertices(vertices, faces, far_from(seeds, vertices, settings.trim))
     if len(faces) and settings.remove_strays:
         vertices, faces = without_vertices(vertices, faces, in_stray_pieces(vertices, faces, seeds, normals))
+    reach = max(spacing / cell_size, 1)  # A spacing or a cell, whichever is larger, in cells.
+    if len(faces) and settings.trim:
+        vertices, faces = without_vertices(vertices, faces, far_from(seeds, vertices, settings.trim * reach))
     if not len(faces):
         raise ReconError(
             "The mesh is empty. The object may be thinner than a cell (raise meshing.resolution), "
             "or meshing.trim too small."
+        )
+    if (missed := share_missed(seeds, vertices, 3 * reach)) > 0.02:
+        log.warning(
+            f"The mesh misses {missed:.0%} of the points. They are outliers, or on parts thinner than a cell, "
+            "which a higher meshing.resolution would keep."
         )
     vertices = torch.add(origin, vertices, alpha=cell_size)
     return fair(vertices, faces, in_holes(vertices), _RIM_CELLS), faces

@@ -11,7 +11,6 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import TensorBoardLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.plugins.io import TorchCheckpointIO
-from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from recon.geometry import Similarity
 from recon.progress import progress_bar
@@ -71,6 +70,6 @@ def fit(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning")  # Advice on loaders that we do not use.
             trainer.fit(learner, ckpt_path=resumed, weights_only=True)
-    except SIGTERMException:
-        raise SystemExit(128 + signal.SIGTERM) from None  # Lightning would exit with status 0.
+    except SystemExit:  # Lightning exits with status 0 on SIGTERM, and with 1 on Ctrl-C.
+        raise (SystemExit(128 + signal.SIGTERM) if trainer.received_sigterm else KeyboardInterrupt()) from None
     learner.to(device)  # Lightning leaves it on the CPU.

@@ -1,6 +1,5 @@
 """A run: read, initialise, fit, mesh, score. A stage whose result is in the folder is skipped."""
 
-import json
 import logging
 import platform
 from contextlib import suppress
@@ -47,6 +46,7 @@ class Run:
 
     def complete(self) -> float | None:
         """Do what is left to do and print a summary. Returns the headline score, if there is a reference."""
+        self.folder.require_writable(path for path in (self.data.path, self.protocol.reference) if path)
         stages = Stages(self.folder, self.config)
         versions = {name: version(name) for name in ("torch", "quadrants", "numpy", "pytorch-lightning")}
         stages.record["versions"] = {"recon": recon.__version__, "python": platform.python_version(), **versions}
@@ -87,10 +87,12 @@ class Run:
                 except ReconError as error:
                     raise ReconError(f"{self.data.path}: {error}") from error
             del data
+            stages.forget("mesh")
             self._fit(stages, fitted, representation, frame)
             with stages.running("mesh", meshed):
                 mesh = self.model.mesh(representation, frame, self.meshing, budget)
                 mesh.save(self.folder.mesh_path)
+                stages.forget("score")
                 for stale in (self.folder.metrics_path, self.folder.preview_path):
                     stale.unlink(missing_ok=True)
         if not (stages.finished("preview", meshed) and self.folder.preview_path.exists()):
@@ -99,13 +101,13 @@ class Run:
 
         reference = scorer and scorer.reference_path.stat()
         scored = fingerprint(meshed, self.config["protocol"], reference and (reference.st_size, reference.st_mtime))
-        if stages.finished("score", scored) and self.folder.metrics_path.exists():
-            return mesh, json.loads(self.folder.metrics_path.read_bytes())
-        with stages.running("score", scored):
-            metrics = scorer.score(mesh, self.folder.path) if scorer else {}
-            write_json(self.folder.metrics_path, metrics)
-            board.show_scores(self.folder, metrics, stages.seconds)
-        return mesh, metrics
+        if not stages.finished("score", scored):
+            with stages.running("score", scored):
+                # Also in the record, since eval.py may be told to write its own metrics.json here.
+                stages.record["metrics"] = scorer.score(mesh, self.folder.path) if scorer else {}
+                board.show_scores(self.folder, stages.record["metrics"], stages.seconds)
+        write_json(self.folder.metrics_path, stages.record["metrics"])
+        return mesh, stages.record["metrics"]
 
     def _protect_training(self, stages: Stages, fitted: str) -> None:
         if stages.began("fit") and not stages.began("fit", fitted) and self.folder.checkpoint_path.exists():
@@ -125,10 +127,10 @@ class Run:
 
             if not stages.began("fit", fitted):
                 path.unlink(missing_ok=True)  # That of an untrained run, which cannot be resumed.
-                stages.record["stages"].pop("checkpoint", None)
+                stages.forget("checkpoint")
             with stages.running("fit", fitted):
                 fit(learner, self.trainer, self.folder, frame, self.device)
         elif not (stages.finished("checkpoint", fitted) and path.exists()):
-            stages.record["stages"].pop("fit", None)
+            stages.forget("fit")
             with stages.running("checkpoint", fitted):
                 checkpoints.save_checkpoint(path, checkpoints.untrained(representation), frame)

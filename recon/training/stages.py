@@ -35,7 +35,7 @@ class Stages:
         self._folder = folder
         self.previous = folder.read_record() if folder.record_path.exists() else {}
         self.seconds: dict[str, float] = {}
-        kept = {key: dict(self.previous.get(key, {})) for key in ("stages", "seconds")}
+        kept = {key: dict(self.previous.get(key, {})) for key in ("stages", "seconds", "metrics")}
         self.record: dict[str, Any] = {"status": "running", "config": config, "seed": config["seed"], **kept}
         self._owns_folder = not self.previous.get("stages")
 
@@ -46,6 +46,9 @@ class Stages:
 
     def finished(self, name: str, inputs: str) -> bool:
         return self.began(name, inputs) and self.record["stages"][name]["done"]
+
+    def forget(self, name: str) -> None:
+        self.record["stages"].pop(name, None)
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:

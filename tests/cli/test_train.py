@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -140,8 +141,46 @@ def test_training_is_kept_resumed_and_never_discarded(tmp_path, folder, cloud):
     assert (folder / "mesh.ply").read_bytes() == (tmp_path / "unbroken/mesh.ply").read_bytes()
 
 
-def test_a_sweep_gives_each_job_a_folder(tmp_path, cloud):
-    command("-m", f"hydra.sweep.dir={tmp_path / 'sweep'}", f"data.path={cloud}", "meshing.resolution=16,24")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "target", ["kernel_field_learner.predict", "kernel_field_method.KernelFieldMethod.mesh"], ids=["fit", "mesh"]
+)
+def test_a_signal_is_recorded_and_is_no_success(folder, cloud, target, number):
+    stopping = mock.patch(f"recon.training.{target}", side_effect=lambda *_: signal.raise_signal(number))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with stopping, pytest.raises(SystemExit) as stop:
+            train(folder, cloud, *LEARN)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert (stop.value.code, json.loads((folder / "run.json").read_text())["status"]) == (128 + number, "interrupted")
+
+
+def test_a_run_never_replaces_its_input_or_a_strangers_file(folder, cloud):
+    train(folder, cloud)
+    before = (folder / "mesh.ply").read_bytes()
+    assert "would replace" in refusal(folder, folder / "mesh.ply")
+    assert "would replace" in refusal(folder, cloud, f"reference={folder / 'mesh.ply'}", "meshing.resolution=16")
+    (folder / "run.json").unlink()
+    assert "would replace" in refusal(folder, cloud)
+    assert (folder / "mesh.ply").read_bytes() == before
+    assert "torus.ply" in refusal(cloud, cloud)
+
+
+def test_stale_results_are_not_taken_for_the_runs(tmp_path, folder, cloud):
+    own = train(folder, cloud, f"reference={cloud}")["metrics"]
+    (folder / "metrics.json").write_text('{"chamfer": 7.0}')
+    train(folder, cloud, f"reference={cloud}")
+    assert json.loads((folder / "metrics.json").read_text()) == own
+    assert "empty" in refusal(folder, cloud, f"reference={cloud}", "meshing.trim=1e-6")
+    with pytest.raises(SystemExit, match="no finished mesh"):
+        evaluate(tmp_path / "scores", f"run={folder}")
+
+
+def test_a_sweep_gives_each_job_a_folder_and_shows_each_error(tmp_path, cloud, capsys):
+    with pytest.raises(SystemExit):
+        command("-m", f"hydra.sweep.dir={tmp_path / 'sweep'}", f"data.path={cloud}", "meshing.resolution=1,16,2,24")
+    assert "meshing.resolution=2:" in capsys.readouterr().err
     assert len(list(tmp_path.glob("sweep/kernel_field/torus-*/mesh.ply"))) == 2
 
 

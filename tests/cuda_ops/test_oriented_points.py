@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
-from cuda_ops.oriented_points import merge_runs, smooth_along_normals
+from cuda_ops.oriented_points import merge_runs, smooth_along_normals, wall_thickness
 from tests.reference.neighbors import nearest
 
 
@@ -55,3 +55,18 @@ def test_smoothing_does_not_shrink_a_sphere(device):
     arrays = points, points, torch.ones(100), nearest(points, points, 16).indices.int()
     moved, _ = smooth_along_normals(*(array.to(device) for array in arrays), 0.1)
     torch.testing.assert_close(moved.cpu(), points)
+
+
+def test_wall_thickness_matches_twin(device):
+    sides = torch.randint(2, (500, 1)) * 2.0 - 1
+    points = torch.cat([torch.rand(500, 2), 0.02 * sides * torch.rand(500, 1)], dim=1)
+    normals = normalize(sides * torch.tensor([0, 0, 1]) + 0.08 * torch.randn(500, 3))
+    rows = nearest(points, points[::3], 16).indices
+    chords, own, others = points[rows[:, :1]] - points[rows], normals[rows[:, :1]], normals[rows]
+    cosines = (own * others).sum(-1)
+    shares = normalize((cosines < -0.8) / (chords.square().sum(-1) + 1e-14), p=1)
+    is_flat = (cosines.abs() > 0.98).float().mean(1) >= 0.7
+    expected = is_flat * (shares * (chords * normalize(own - others, dim=-1)).sum(-1)).sum(1)
+    assert 0.2 < is_flat.float().mean() < 0.9
+    thickness = wall_thickness(*(array.to(device) for array in (points, normals, rows.int())))
+    torch.testing.assert_close(thickness.cpu(), expected)

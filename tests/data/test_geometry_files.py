@@ -254,7 +254,7 @@ def test_pickles_are_never_loaded(tmp_path):
     assert not (tmp_path / "mark").exists()
 
 
-@pytest.mark.parametrize("suffix", [".ply", ".obj", ".off"])
+@pytest.mark.parametrize("suffix", [".ply", ".obj"])
 def test_reads_what_a_mesh_saves(tmp_path, suffix):
     Mesh(POINTS, np.array([[2, 0, 1], [4, 5, 3]])).save(tmp_path / f"mesh{suffix}")
     mesh = read_geometry(tmp_path / f"mesh{suffix}")

@@ -139,9 +139,9 @@ def _as_rows(array: Any, name: str, num_rows: int | None = None) -> Tensor:
 def _as_colors(colors: Tensor) -> Tensor:
     if colors.dtype == torch.uint8:
         return colors
-    if not (colors.min() >= 0 and colors.max() <= 255):
+    if not (colors.min() > -1 and colors.max() < 256):
         raise ReconError("colors must lie in 0..1 or in 0..255. Rescale them.")
-    return (colors * (255 if colors.max() <= 1 else 1)).round().byte()
+    return (colors * (255 if colors.max() < 2 else 1)).round().clamp(0, 255).byte()
 
 
 def _usable(has_position: Tensor, has_normal: Tensor) -> Tensor:

@@ -1,16 +1,18 @@
-"""Making a cloud no denser than its noise and the mesh can use, and taking most of the noise out."""
+"""Making a cloud fit for a mesh of a given cell size: no denser than that needs, less noisy, and nowhere too thin."""
 
 import math
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
-from cuda_ops.oriented_points import smooth_along_normals
-from recon.geometry.search import NeighborSearch
+from cuda_ops.oriented_points import smooth_along_normals, wall_thickness
+from recon.geometry.search import NeighborIndex, NeighborSearch
 from recon.representations.kernel_field.cloud import OrientedCloud
 from recon.representations.kernel_field.survey import Survey
 
-_SMOOTHING_NEIGHBORS = 16
+_NUM_NEIGHBORS = 16
+_THINNEST_WALL = 1.5  # In cells.
 
 
 def is_noisy(survey: Survey) -> bool:
@@ -25,19 +27,39 @@ def merging_cell(survey: Survey, cell_size: float) -> float:
 
 
 def consolidate(cloud: OrientedCloud, survey: Survey, cell_size: float, search: NeighborSearch) -> OrientedCloud:
-    """Merge and, if they are noisy, smooth the points. The weights that come back have a mean of 1."""
+    """Merge the points, smooth them if they are noisy, and thicken thin walls. The new weights have a mean of 1."""
     cell = merging_cell(survey, cell_size)
     cloud = cloud.merged(cell)
     if is_noisy(survey):
         # Thick noise fills several layers of cells. One round makes them one, and the next smooths that.
         for _ in range(2 if survey.noise > 0.7 * survey.spacing else 1):
             cloud = _smooth(cloud, survey, search).merged(cell)
+    cloud = _thicken(cloud, survey, cell_size, search)
     return replace(cloud, weights=cloud.weights / cloud.weights.mean())
 
 
+def _neighbors(cloud: OrientedCloud, index: NeighborIndex, stride: int = 1) -> Tensor:
+    k = min(_NUM_NEIGHBORS, len(cloud))
+    return torch.cat([index.query(batch, k, coherent=True)[1] for batch in cloud.points[::stride].split(2**18)])
+
+
+def _thicken(cloud: OrientedCloud, survey: Survey, cell_size: float, search: NeighborSearch) -> OrientedCloud:
+    """Move the sides of a thin wall apart until it holds grid nodes, as it would vanish between them."""
+    index = search.index(cloud.points)
+
+    def shifts(stride: int) -> Tensor:
+        thickness = wall_thickness(cloud.points, cloud.normals, _neighbors(cloud, index, stride))
+        # Two sides in nearly one place may as well be two solids that touch.
+        is_wall = thickness > 0.05 * cell_size + 0.5 * survey.noise
+        return is_wall * (_THINNEST_WALL * cell_size - thickness).clamp_min(0) / 2
+
+    if not shifts(stride=61).any():  # Most clouds have none, and a few points show that.
+        return cloud
+    return replace(cloud, points=cloud.points + shifts(stride=1)[:, None] * cloud.normals)  # Nearly in order still.
+
+
 def _smooth(cloud: OrientedCloud, survey: Survey, search: NeighborSearch) -> OrientedCloud:
-    index, k = search.index(cloud.points), min(_SMOOTHING_NEIGHBORS, len(cloud))
-    neighbors = torch.cat([index.query(batch, k, coherent=True)[1] for batch in cloud.points.split(2**18)])
+    neighbors = _neighbors(cloud, search.index(cloud.points))
     points = cloud.points
     for _ in range(min(math.ceil(8 * survey.noise / survey.spacing), 4)):  # Each pass also blurs a little detail.
         points, _ = smooth_along_normals(points, cloud.normals, cloud.weights, neighbors, survey.noise)

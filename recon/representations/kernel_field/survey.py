@@ -40,13 +40,13 @@ def survey(points: Tensor, normals: Tensor) -> Survey:
     """Measure an [N, 3] cloud in Hilbert order on a few thousand points, and refuse it if it cannot give a surface."""
     sample, distinct_share = _sample(points, normals, 1)
     require_enough(len(sample), "distinct points")
-    areas, noise = _measure(sample, check_signs=True)
+    areas, noise, has_random_signs = _measure(sample)
     count, thinning = len(points) * distinct_share, 1.0
     # Within a layer of noise that is thicker than the spacing, no surface shows. It does in a thinner cloud.
     stride = 4
     while noise > 0.3 * areas.median() ** 0.5 and len(points) >= 500 * stride:
         sample, share = _sample(points, normals, stride)
-        areas, noise = _measure(sample)
+        areas, noise, _ = _measure(sample)
         thinning, stride = count / (len(points) / stride * share), 4 * stride
     areas = areas.clamp_max(areas.quantile(0.99)) / thinning  # A stray point stands for no surface.
     area = float(areas.mean()) * count
@@ -54,6 +54,11 @@ def survey(points: Tensor, normals: Tensor) -> Survey:
         raise ReconError(
             f"Nearly all points lie within {math.sqrt(area):.1g} of the cloud's width, too little for a grid over all "
             "of it. Remove the far outliers, or split the cloud."
+        )
+    if has_random_signs:
+        raise ReconError(
+            "The normals' signs look random, as many neighbouring points face opposite ways. "
+            "Orient them outwards first; CloudCompare and MeshLab can."
         )
     return Survey(count, math.sqrt(areas.median()), noise, area)
 
@@ -75,8 +80,8 @@ def _sample(points: Tensor, normals: Tensor, stride: int) -> tuple[OrientedCloud
     return sample, len(sample) / len(rows)
 
 
-def _measure(cloud: OrientedCloud, check_signs: bool = False) -> tuple[Tensor, float]:
-    """The area that each probe stands for, and the noise."""
+def _measure(cloud: OrientedCloud) -> tuple[Tensor, float, bool]:
+    """The area that each probe stands for, the noise, and whether the normals' signs are random."""
     # Picked by place, not by row, so that one more point does not change them all.
     lots = (cloud.codes >> 18) * 0x2545F491 >> 13 & 0xFFFFF
     probes = (lots <= max(2**20 * _NUM_PROBES // len(cloud), int(lots.min()))).nonzero()[:, 0]
@@ -84,22 +89,16 @@ def _measure(cloud: OrientedCloud, check_signs: bool = False) -> tuple[Tensor, f
     distances, rows = NeighborTree(cloud.points, coherent=True).query(points, min(16, len(cloud)), coherent=True)
     chords, others = cloud.points[rows[:, 1:7]] - points[:, None], cloud.normals[rows[:, 1:7]]
     cosines = (others * normals).sum(-1)
-    if check_signs:
-        _check_signs(cosines, (chords * (normals - others)).sum(-1))
     # Where the surface turns between two points, their height holds detail too. So only the flattest pairs count.
     bends = distances[:, 1:7] * (others - normals).norm(dim=-1)
     flattest = (bends <= bends.quantile(0.25)) & (cosines > 0.5)
     heights = (chords * (normals + others)).sum(-1)[flattest].abs() / 2
     noise = float(heights.median()) / (0.6745 * math.sqrt(2)) if len(heights) else 0.0
-    return point_spacing(distances[:, 1:]).square(), noise
+    return point_spacing(distances[:, 1:]).square(), noise, _are_random(cosines, (chords * (normals - others)).sum(-1))
 
 
-def _check_signs(cosines: Tensor, heights: Tensor) -> None:
+def _are_random(cosines: Tensor, heights: Tensor) -> bool:
     # Across a thin wall normals oppose each other too, but there they nearly all point away from each other.
     opposed = cosines < -0.5
-    share = float(opposed.float().mean())
-    if len(cosines) >= 200 and share > 0.3 and abs(heights[opposed].sign().mean()) < 0.2:
-        raise ReconError(
-            f"The normals' signs look random: {share:.0%} of neighbouring points face opposite ways. "
-            "Orient them outwards first; CloudCompare and MeshLab can."
-        )
+    share = float(opposed.sum() / (cosines.abs() > 0.5).sum())
+    return len(cosines) >= 200 and share > 0.35 and bool(heights[opposed].sign().mean().abs() < 0.2)
