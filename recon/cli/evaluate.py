@@ -18,7 +18,8 @@ _SCENE_KEYS = {"data", "data.root", "data.scene"}
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # By default it searches the modules for garbage again and again as they are imported.
+    # Imports would trigger full collections again and again. Young ones stay frequent, as cycles hold large arrays.
+    gc.set_threshold(700, 10, 1000)
     run_app("eval", _evaluate)
 
 
