@@ -1,5 +1,6 @@
 """Checking each frame against its files, and turning it into an undistorted view."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,8 @@ from recon.data.photos.lens import undistort, undistorted_camera
 from recon.errors import ReconError
 from recon.geometry import Camera, Photo
 from recon.progress import progress_bar
+
+log = logging.getLogger(__name__)
 
 _SILHOUETTE_SIDE = 256
 _NUM_THREADS = 4  # Each holds a decoded photo.
@@ -63,8 +66,7 @@ def check_frames(frames: list[Frame], camera_file: Path, use_masks: bool) -> lis
         for result in pool.map(lambda frame: _check(frame, camera_file, use_masks), frames):
             checked.append(result)
             bar.update()
-    unsized = [new.frame.camera for new, old in zip(checked, frames, strict=True) if old.camera.size == UNSTATED_SIZE]
-    warn_if_resized(unsized, camera_file)
+    _warn_of_sizes(frames, [result.frame.camera for result in checked], camera_file)
     # Many programs save an alpha channel that is opaque throughout.
     if all(result.small_mask is None or result.small_mask.min() == 255 for result in checked):
         return [replace(result, small_mask=None) for result in checked]
@@ -73,6 +75,19 @@ def check_frames(frames: list[Frame], camera_file: Path, use_masks: bool) -> lis
             f"{unmasked} has no mask, though other photos have. Add one, or ignore all with data.masks=false."
         )
     return checked
+
+
+def _warn_of_sizes(frames: list[Frame], fitted: list[Camera], camera_file: Path) -> None:
+    """A crop that keeps the aspect ratio looks like resizing, so neither passes in silence."""
+    pairs = list(zip(frames, fitted, strict=True))
+    warn_if_resized([camera for frame, camera in pairs if frame.camera.size == UNSTATED_SIZE], camera_file)
+    if rescaled := [frame for frame, camera in pairs if frame.camera.size not in (UNSTATED_SIZE, camera.size)]:
+        log.warning(
+            "%d photos, such as %s, are not of the size in %s. They are taken as resized, not cropped or undistorted.",
+            len(rescaled),
+            rescaled[0].photo.name,
+            camera_file,
+        )
 
 
 def _check(frame: Frame, camera_file: Path, use_masks: bool) -> CheckedFrame:

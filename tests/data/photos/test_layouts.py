@@ -178,11 +178,12 @@ def test_cameras_that_contradict_the_masks(tmp_path, shots):
         load(tmp_path)
 
 
-def test_resized_photos_rescale_their_cameras(tmp_path, torus, shots):
+def test_resized_photos_rescale_their_cameras(tmp_path, torus, shots, caplog):
     halved = [(camera.resized((48, 36)), resize(photo, (48, 36))) for camera, photo in shots]
     writers.colmap_text(tmp_path, halved)
     writers.colmap_model(tmp_path, [camera for camera, _ in shots])
     assert_same_views(load(tmp_path).views, halved, torus.vertices)
+    assert "12 photos, such as 000.png" in caplog.text
 
 
 def test_opaque_alpha_is_no_mask_and_ones_are_one(tmp_path, shots):
