@@ -32,6 +32,8 @@ _PATH_KEYS = ("data.root", "data.path", "reference", "mesh", "run", "trajectory"
 def run_app(config_name: str, task: Callable[[DictConfig], float | None]) -> None:
     """Run `task` under Hydra. A user's mistake ends with a few lines and status 1; HYDRA_FULL_ERROR=1 shows all."""
     register_resolvers()
+    # Imports would trigger full collections again and again. Young ones stay frequent, as cycles hold large arrays.
+    gc.set_threshold(700, 10, 1000)
     atexit.register(gc.freeze)  # Spares the exit half a second of collecting torch's modules.
     # Torch's idle threads would spin, and take the cores from the kernels' threads.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")

@@ -1,6 +1,5 @@
 """The eval.py command: score a run, or anyone's mesh or cloud."""
 
-import gc
 import re
 from pathlib import Path
 from typing import Any
@@ -18,8 +17,6 @@ _SCENE_KEYS = {"data", "data.root", "data.scene"}
 
 
 def main() -> None:
-    # Imports would trigger full collections again and again. Young ones stay frequent, as cycles hold large arrays.
-    gc.set_threshold(700, 10, 1000)
     run_app("eval", _evaluate)
 
 
@@ -33,8 +30,8 @@ def _evaluate(cfg: DictConfig) -> float:
     if cfg.run:
         run = RunFolder(Path(cfg.run))
         run_config = run.read_record().get("config", {})
-        if not cfg.mesh and not run.mesh_path.exists():
-            raise ReconError(f"{cfg.run} has no mesh yet. Run its train.py command again to finish it.")
+        if not cfg.mesh:
+            run.require_mesh()
         cfg.mesh = cfg.mesh or str(run.mesh_path)
         _inherit_reference(cfg, run_config, typed_keys)
     if hydra.runtime.choices["protocol"] == "auto":

@@ -27,7 +27,9 @@ def read_geometry(path: Path) -> Mesh | PointCloud:
     Nothing is welded, dropped, reordered or repaired. Polygons become fans about their first corner.
     """
     if not path.is_file():
-        raise ReconError(f"Cannot read {path}: there is no such file. Check the path.")
+        raise ReconError(
+            f"Cannot read {path}: {'it is a folder' if path.is_dir() else 'there is no such file'}. Check the path."
+        )
     reader = READERS.get(path.suffix.lower())
     if reader is None:
         raise ReconError(f"Cannot read {path}: its format is not supported. Convert it to one of {', '.join(READERS)}.")

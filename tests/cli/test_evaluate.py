@@ -25,7 +25,7 @@ def run(tmp_path):
     stored = {"_target_": "builtins.exit", **protocol.model_dump(mode="json")}
     config = {"seed": 7, "reference": str(reference), "data": {"root": None}, "protocol": stored}
     folder = RunFolder(tmp_path / "run")
-    folder.write_record({"config": config})
+    folder.write_record({"config": config, "stages": {"mesh": {"done": True}}})
     square(10, z=0.25).save(folder.mesh_path)
     return folder.path
 
@@ -107,7 +107,7 @@ def test_a_setting_of_another_protocol_is_refused(run, tmp_path):
 
 def test_an_unfinished_run_is_refused(run, tmp_path):
     (run / "mesh.ply").unlink()
-    assert "no mesh yet" in refusal(tmp_path / "out", f"run={run}")
+    assert "no finished mesh" in refusal(tmp_path / "out", f"run={run}")
 
 
 def test_training_goes_unscored_unless_a_reference_is_known(tmp_path):
