@@ -6,7 +6,6 @@ the sibling of the ancestor b levels up is still to be visited.
 """
 
 import quadrants as qd
-import torch
 from torch import Tensor
 
 from cuda_ops.runtime import Array, Floats3, Value, Vectors, kernel
@@ -24,11 +23,15 @@ def _bound_leaves(lower: Vectors, upper: Vectors, leaf_size: qd.i32, num_leaves:
 
 
 @kernel
-def _bound_level(first: qd.i32, boxes: Floats3) -> None:
-    for node in range(first, 2 * first):
+def _bound_levels(first: qd.i32, bounded: qd.i32, boxes: Floats3) -> None:
+    """Bound the nodes from `first` on by their descendants on the level that starts at node `bounded`."""
+    for node in range(first, bounded):
+        levels = qd.math.clz(node) - qd.math.clz(bounded)
         for axis in qd.static(range(3)):
-            boxes[node, 0, axis] = qd.min(boxes[2 * node, 0, axis], boxes[2 * node + 1, 0, axis])
-            boxes[node, 1, axis] = qd.max(boxes[2 * node, 1, axis], boxes[2 * node + 1, 1, axis])
+            low, high = 1e18, -1e18
+            for descendant in range(node << levels, (node + 1) << levels):
+                low, high = qd.min(low, boxes[descendant, 0, axis]), qd.max(high, boxes[descendant, 1, axis])
+            boxes[node, 0, axis], boxes[node, 1, axis] = low, high
 
 
 def build_boxes(lower: Tensor, upper: Tensor, leaf_size: int) -> Tensor:
@@ -44,8 +47,8 @@ def build_boxes(lower: Tensor, upper: Tensor, leaf_size: int) -> Tensor:
     depth = ((len(lower) - 1) // leaf_size).bit_length()
     boxes = lower.new_zeros(2 << depth, 2, 3)
     _bound_leaves(lower.contiguous(), upper.contiguous(), leaf_size, 1 << depth, boxes)
-    for level in reversed(range(depth)):
-        _bound_level(1 << level, boxes)
+    for level in range(depth, 0, -5):  # Five levels a launch, as launches cost more than the work.
+        _bound_levels(1 << max(level - 5, 0), 1 << level, boxes)
     return boxes
 
 
