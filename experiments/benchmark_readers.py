@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import trimesh
 from PIL import Image
 
 from recon.data.photos.generated import orbit_cameras
@@ -56,7 +57,7 @@ def generate_inputs(folder: Path) -> Iterator[tuple[str, Path]]:
 
     mesh = Mesh(rng.random((10**6, 3)), rng.integers(10**6, size=(2 * 10**6, 3)))
     for name, suffix in {"Binary PLY": "ply", "OBJ": "obj", "OFF": "off"}.items():
-        mesh.save(folder / f"mesh.{suffix}")
+        trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).export(folder / f"mesh.{suffix}")
         yield f"{name}, 2M triangles", folder / f"mesh.{suffix}"
 
     for num_views in (100, 1000):

@@ -27,14 +27,15 @@ from recon.representations.kernel_field.settings import PAPER
 
 ROOT = Path(__file__).resolve().parents[1]
 
-# Points, noise, resolution, settings, and the error (times 1000) above which the run counts as wrong.
+# Points, noise, resolution, settings, and the error (times 1000) above which the run counts as wrong: a fifth more
+# than a CPU gives.
 KERNEL_FIELD_RUNS: dict[str, tuple[int, float, int, dict[str, Any], float]] = {
-    "1K points, 128": (1000, 0, 128, {}, 3.5),
-    "100K points, 256": (100_000, 0, 256, {}, 0.06),
-    "100K noisy points, 256": (100_000, 0.002, 256, {}, 0.4),
-    "100K points, 256, paper": (100_000, 0, 256, PAPER, 0.12),
-    "1M points, 512": (1_000_000, 0, 512, {}, 0.02),
-    "14M points, 1024": (14_000_000, 0, 1024, {}, 0.01),
+    "1K points, 128": (1000, 0, 128, {}, 4.5),
+    "100K points, 256": (100_000, 0, 256, {}, 0.063),
+    "100K noisy points, 256": (100_000, 0.002, 256, {}, 0.3),
+    "100K points, 256, paper": (100_000, 0, 256, PAPER, 0.1),
+    "1M points, 512": (1_000_000, 0, 512, {}, 0.027),
+    "14M points, 1024": (14_000_000, 0, 1024, {}, 0.011),
 }
 
 
