@@ -8,6 +8,7 @@ the sibling of the ancestor b levels up is still to be visited.
 import quadrants as qd
 from torch import Tensor
 
+from cuda_ops.lanes import lowest
 from cuda_ops.runtime import Array, Floats3, Value, Vectors, kernel
 
 
@@ -59,6 +60,13 @@ def box_distance(boxes: Array, node: qd.i32, x: Value, y: Value, z: Value) -> Va
     dy = qd.max(boxes[node, 0, 1] - y, y - boxes[node, 1, 1], 0.0)
     dz = qd.max(boxes[node, 0, 2] - z, z - boxes[node, 1, 2], 0.0)
     return dx * dx + dy * dy + dz * dz
+
+
+@qd.func
+def packet_reach(boxes: Array, node: qd.i32, x: Value, y: Value, z: Value, bound: Value) -> qd.f32:
+    """The squared distance to a box from the nearest lane that it could improve, or 1e35 if there is none."""
+    squared = box_distance(boxes, node, x, y, z)
+    return lowest(qd.select(squared < bound, squared, 1e35))  # Strict: a crowd of repeats is opened once.
 
 
 @qd.func

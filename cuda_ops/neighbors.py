@@ -4,22 +4,15 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.box_tree import backtrack, box_distance, build_boxes, descend
+from cuda_ops.box_tree import backtrack, build_boxes, descend, packet_reach
 from cuda_ops.hilbert import hilbert_order
 from cuda_ops.lanes import lowest
-from cuda_ops.runtime import Array, Floats2, Floats3, Ints, Ints2, Static, Value, packets, simd_kernel
+from cuda_ops.runtime import Floats2, Floats3, Ints, Ints2, Static, packets, simd_kernel
 
 _LEAF_SIZE = 16
 # The lists of candidates live in registers, so each length is compiled on its own.
 _CAPACITIES = (1, 2, 5, 8, 16, 32, 64, 128, 256)
 MAX_NEIGHBORS = _CAPACITIES[-1]
-
-
-@qd.func
-def _reach(boxes: Array, node: qd.i32, x: Value, y: Value, z: Value, bound: Value) -> qd.f32:
-    """The squared distance to a box from the nearest lane that it could improve, or 1e35 if there is none."""
-    squared = box_distance(boxes, node, x, y, z)
-    return lowest(qd.select(squared < bound, squared, 1e35))  # Strict: a crowd of repeats is opened once.
 
 
 @simd_kernel
@@ -48,10 +41,10 @@ def _nearest(
         best_rows = [qd.Vector([0] * lanes) for _ in range(capacity)]
         node, trail = 1, 0
         while node != 0:
-            reach = _reach(boxes, node, x, y, z, best[-1])
+            reach = packet_reach(boxes, node, x, y, z, best[-1])
             while reach < 1e35 and node < num_leaves:
-                left = _reach(boxes, 2 * node, x, y, z, best[-1])
-                right = _reach(boxes, 2 * node + 1, x, y, z, best[-1])
+                left = packet_reach(boxes, 2 * node, x, y, z, best[-1])
+                right = packet_reach(boxes, 2 * node + 1, x, y, z, best[-1])
                 node, trail = descend(node, trail, left, right, 1e35)
                 reach = qd.min(left, right)
             if reach < 1e35:

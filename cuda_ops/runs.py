@@ -20,12 +20,12 @@ def _mark_boxes(codes: Longs, limit: qd.i32, is_boundary: Ints) -> None:
 
 
 @kernel
-def _run_means(values: Vectors, rows: Ints, boundaries: Ints, means: Vectors) -> None:
+def _run_means(values: Vectors, boundaries: Ints, means: Vectors) -> None:
     for run in range(means.shape[0]):
         start, end = boundaries[run], boundaries[run + 1]
-        first, rest = values[rows[start]], qd.math.vec3(0.0)
+        first, rest = values[start], qd.math.vec3(0.0)
         for i in range(start + 1, end):
-            rest = rest + (values[rows[i]] - first)  # Differences keep long sums precise.
+            rest = rest + (values[i] - first)  # Differences keep long sums precise.
         means[run] = first + rest / (end - start)
 
 
@@ -47,10 +47,10 @@ def box_runs(codes: Tensor, limit: int) -> Tensor:
     return is_boundary.nonzero()[:, 0].int()
 
 
-def run_means(values: Tensor, rows: Tensor, boundaries: Tensor) -> Tensor:
-    """[R, 3] the mean of `values[rows]` over each run, for [N, 3] float32 values and int32 rows. No run is empty."""
+def run_means(values: Tensor, boundaries: Tensor) -> Tensor:
+    """[R, 3] the mean of [N, 3] float32 values over each run. No run is empty."""
     means = values.new_empty(len(boundaries) - 1, 3)
-    _run_means(values.contiguous(), rows.contiguous(), boundaries.contiguous(), means)
+    _run_means(values.contiguous(), boundaries.contiguous(), means)
     return means
 
 

@@ -6,9 +6,8 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.box_tree import backtrack, box_distance, build_boxes, descend
+from cuda_ops.box_tree import backtrack, build_boxes, descend, packet_reach
 from cuda_ops.hilbert import hilbert_order
-from cuda_ops.lanes import lowest
 from cuda_ops.runtime import (
     Array,
     Floats,
@@ -89,12 +88,6 @@ def _triangle_distance(frames: Array, face: qd.i32, x: Value, y: Value, z: Value
     return qd.select(inside > 0.0, 0.0, to_edges) + w * w
 
 
-@qd.func
-def _reach(boxes: Array, node: qd.i32, x: Value, y: Value, z: Value, bound: Value) -> qd.f32:
-    squared = box_distance(boxes, node, x, y, z)
-    return lowest(qd.select(squared < bound, squared, 1e35))
-
-
 @simd_kernel
 def _closest(
     frames: Floats3,
@@ -116,9 +109,12 @@ def _closest(
         best, best_rows = qd.Vector([1e35] * lanes), qd.Vector([0] * lanes)
         node, trail = 1, 0
         while node != 0:
-            reach = _reach(boxes, node, x, y, z, best)
+            reach = packet_reach(boxes, node, x, y, z, best)
             while reach < 1e35 and node < num_leaves:
-                left, right = (_reach(boxes, 2 * node, x, y, z, best), _reach(boxes, 2 * node + 1, x, y, z, best))
+                left, right = (
+                    packet_reach(boxes, 2 * node, x, y, z, best),
+                    packet_reach(boxes, 2 * node + 1, x, y, z, best),
+                )
                 node, trail = descend(node, trail, left, right, 1e35)
                 reach = qd.min(left, right)
             if reach < 1e35:

@@ -32,7 +32,7 @@ def _evaluate(cfg: DictConfig) -> float:
         run_config = run.read_record().get("config", {})
         if not cfg.mesh:
             run.require_mesh()
-        cfg.mesh = cfg.mesh or str(run.mesh_path)
+            cfg.mesh = str(run.mesh_path)
         _inherit_reference(cfg, run_config, typed_keys)
     if hydra.runtime.choices["protocol"] == "auto":
         _choose_protocol(cfg, run_config.get("protocol", {}), typed_keys)

@@ -25,7 +25,7 @@ def fit_normals(points: np.ndarray, towards: np.ndarray, num_neighbors: int = 16
     finite = points[is_finite]
     if len(finite) < 3 or (finite == finite[0]).all():
         return normals
-    working = torch.from_numpy(Similarity.normalising(finite.min(axis=0), finite.max(axis=0))(finite)).float()
+    working = torch.from_numpy(Similarity.around(finite)(finite)).float()
     _, neighbors = NeighborTree(working).query(working, min(num_neighbors, len(working)))
     direction = torch.as_tensor(towards, dtype=torch.float32)
     patches = (working.index_select(0, rows.flatten()).view(*rows.shape, 3) for rows in neighbors.split(_BATCH_SIZE))

@@ -23,7 +23,7 @@ def test_box_runs_match_twin(device, count, limit, bits):
 
 @given(st.lists(st.integers(1, 50), min_size=1, max_size=30))
 def test_run_means_match_twin(device, lengths):
-    values, rows = torch.randn(sum(lengths), 3), torch.randperm(sum(lengths), dtype=torch.int32)
+    values = torch.randn(sum(lengths), 3)
     boundaries = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32)
-    means = run_means(values.to(device), rows.to(device), boundaries.to(device)).cpu()
-    torch.testing.assert_close(means, torch.stack([run.mean(0) for run in values[rows].split(lengths)]))
+    means = run_means(values.to(device), boundaries.to(device)).cpu()
+    torch.testing.assert_close(means, torch.stack([run.mean(0) for run in values.split(lengths)]))

@@ -22,7 +22,7 @@ class Studio:
     """A matte mesh, carved from a block of random colour and lit from above. All views agree on it."""
 
     def __init__(self, mesh: Mesh, seed: int = 0) -> None:
-        self._to_working = Similarity.normalising(mesh.vertices.min(axis=0), mesh.vertices.max(axis=0))
+        self._to_working = Similarity.around(mesh.vertices)
         vertices = torch.from_numpy(self._to_working(mesh.vertices)).float()
         self._tree = TriangleTree(vertices, torch.from_numpy(mesh.faces))
         self._normals = torch.nn.functional.normalize(torch.from_numpy(mesh.area_vectors()), eps=1e-300).float()

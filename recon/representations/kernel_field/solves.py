@@ -46,7 +46,7 @@ class SharedSolves:
         self._cell_size = regression.cell_size
         search, points = regression.settings.search, cloud.points
         boxes = box_runs(cloud.codes, min(regression.settings.points_per_solve, len(cloud) // 8 + 1))
-        centers = run_means(points, torch.arange(len(points), dtype=torch.int32, device=points.device), boxes)
+        centers = run_means(points, boxes)
         self._patches, self._spacing = regression.solve(cloud, search.index(points), centers, scratch_bytes)
         self._index = search.index(centers)
         areas = self._spacing.square().repeat_interleave(boxes.diff(), output_size=len(points))
