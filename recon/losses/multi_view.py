@@ -1,0 +1,61 @@
+"""Whether the rendered depth makes nearby photos agree (CVTSplat, appendix I)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from recon.losses.prediction import PhotoPrediction
+
+MAX_ANGLE = 85.0  # Degrees between a normal and the direction to either camera.
+
+
+def planar_zncc(
+    prediction: PhotoPrediction, *, epsilon: float = 1e-4, tolerance: float = 2.0, max_error: float | None = None
+) -> Tensor:
+    """1 - ZNCC of 5 x 5 patches on the depth map's tangent planes, over the pixels that both views of a pair see.
+
+    Only the first view's depth gets a gradient, both directly and through its normals.
+
+    Args:
+        epsilon: Added to each patch's variance, so that flat patches count for little.
+        tolerance: A pixel is hidden if its round trip through both depth maps ends more pixels away than this.
+        max_error: A larger 1 - ZNCC counts as this much, and so gives no gradient. None sets no limit.
+    """
+    return _patch_error(prediction, True, epsilon, tolerance, max_error)
+
+
+def nonplanar_zncc(
+    prediction: PhotoPrediction, *, epsilon: float = 1e-4, tolerance: float = 2.0, max_error: float | None = None
+) -> Tensor:
+    """Like `planar_zncc`, with each pixel of a patch at its own depth. It keeps finer detail, but is less stable."""
+    return _patch_error(prediction, False, epsilon, tolerance, max_error)
+
+
+def _patch_error(
+    prediction: PhotoPrediction, planar: bool, epsilon: float, tolerance: float, max_error: float | None
+) -> Tensor:
+    import numpy as np
+
+    from cuda_ops.depth_normals import depth_normals
+    from cuda_ops.patch_correlation import nonplanar_correlation, planar_correlation
+    from cuda_ops.view_pair import mutual_visibility, view_pair
+
+    total = prediction.views[0].rgb.new_zeros(())
+    for reference, neighbor in prediction.pairs:
+        own, other, z_depth = reference.render.camera, neighbor.render.camera, reference.render.z_depth
+        motion = other.world_to_camera @ np.linalg.inv(own.world_to_camera)
+        pair = view_pair(own.intrinsics, other.intrinsics, motion, z_depth.device)
+        normal = depth_normals(z_depth, own.intrinsics)
+        visible = mutual_visibility(
+            pair, z_depth, normal, neighbor.render.z_depth, tolerance=tolerance, max_angle=MAX_ANGLE
+        )
+        if planar:
+            zncc = planar_correlation(pair, reference.gray, neighbor.gray, z_depth, normal, visible, epsilon=epsilon)
+        else:
+            zncc = nonplanar_correlation(pair, reference.gray, neighbor.gray, z_depth, visible, epsilon=epsilon)
+        error = visible - zncc
+        total = total + (error if max_error is None else error.clamp_max(max_error)).sum()
+    return total / prediction.num_pixels

@@ -1,0 +1,15 @@
+"""Equations 37, 39 and 41 of CVTSplat, as sums over one view."""
+
+import torch
+
+
+def relative_squared_error(color, rgb, mask, floor):
+    return ((color - rgb).square() / rgb.clamp_min(floor) * mask[..., None]).sum()
+
+
+def depth_smoothness(z_depth, focal, max_step):
+    own = z_depth[1:-1, 1:-1]
+    around = torch.stack([z_depth[1:-1, :-2], z_depth[1:-1, 2:], z_depth[:-2, 1:-1], z_depth[2:, 1:-1]]).detach()
+    footprints = own / torch.tensor(focal).repeat_interleave(2)[:, None, None]
+    valid = (own > 0) & (around > 0).all(0) & ((around - own).abs() <= max_step * footprints).all(0)
+    return ((own - around.mean(0)).abs() * valid).sum()

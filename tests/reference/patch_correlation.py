@@ -1,0 +1,80 @@
+"""Appendix I of CVTSplat as it is written, in float64."""
+
+import math
+
+import torch
+from torch.nn.functional import grid_sample, normalize, pad
+
+
+def rays(camera, shift=(0, 0)):
+    return torch.tensor(camera.unproject(camera.pixel_centers() + shift))
+
+
+def move(points, source, target):
+    world = points @ torch.tensor(source.rotation) + torch.tensor(source.center)
+    return (world - torch.tensor(target.center)) @ torch.tensor(target.rotation).T
+
+
+def project(points, camera):
+    return points[..., :2] / points[..., 2:] * torch.tensor(camera.focal) + torch.tensor(camera.principal_point)
+
+
+def sample(image, pixels):
+    """Bilinear values at [H, W, 2] pixels, and whether those are among the image's centres."""
+    size = torch.tensor(image.shape[::-1])
+    values = grid_sample(image.double()[None, None], (2 * pixels / size - 1)[None], align_corners=False)[0, 0]
+    return values, ((pixels >= 0.5) & (pixels <= size - 0.5)).all(-1)
+
+
+def shifted(image, i, j):
+    """image[y + j, x + i], and 0 outside."""
+    reach = max(abs(i), abs(j))
+    return pad(pad(image, [reach] * 4), [-reach - i, i - reach, -reach - j, j - reach])
+
+
+def depth_normals(z_depth, camera):
+    steps = [(1, 0), (-1, 0), (0, 1), (0, -1), (0, 0)]
+    right, left, down, up, _ = (shifted(z_depth, *step)[..., None] * rays(camera, step) for step in steps)
+    valid = torch.stack([shifted(z_depth, *step) > 0 for step in steps]).all(0)
+    return normalize(torch.linalg.cross(down - up, right - left), dim=-1) * valid[..., None]
+
+
+def mutual_visibility(own, other, z_depth, normal, other_depth, tolerance, max_angle):
+    points = z_depth[..., None] * rays(own)
+    there = move(points, own, other)
+    found, inside = sample(other_depth, project(there, other))
+    holes, _ = sample(other_depth == 0, project(there, other))
+    back = move(there / there[..., 2:] * found[..., None], other, own)
+    returns = (project(back, own) - torch.tensor(own.pixel_centers())).norm(dim=-1) <= tolerance
+    eyes = (torch.zeros(3), move(torch.zeros(3).double(), other, own))
+    cosine = torch.minimum(*((normalize(eye - points, dim=-1) * normal).sum(-1) for eye in eyes))
+    in_front = (z_depth > 0) & (there[..., 2] > 0)
+    return (in_front & inside & (holes == 0) & returns & (cosine > math.cos(math.radians(max_angle)))).float()
+
+
+def correlation(own, other, gray, other_gray, z_depth, normal, weight, taps=(6, 15, 20, 15, 6), epsilon=1e-4):
+    """Planar, or nonplanar if `normal` is None."""
+    weight = weight * (z_depth > 0)
+    if normal is not None:
+        weight = weight * normal.any(-1)
+        normal = torch.where(weight[..., None] > 0, normal, torch.tensor([0.0, 0, 1]))
+    z_depth = torch.where(weight > 0, z_depth, 1).double()
+    samples, radius = [], len(taps) // 2
+    for j in range(-radius, radius + 1):
+        for i in range(-radius, radius + 1):
+            ray = rays(own, (i, j))
+            if normal is None:
+                depth, counts = shifted(z_depth, i, j), shifted(weight, i, j)
+            else:
+                depth = z_depth * (normal * rays(own)).sum(-1) / (normal * ray).sum(-1)
+                counts = shifted(torch.ones_like(weight), i, j)
+            there = move(depth[..., None] * ray, own, other)
+            y, inside = sample(other_gray, project(there, other))
+            w = taps[i + radius] * taps[j + radius] * counts * (inside & (depth > 0) & (there[..., 2] > 0))
+            samples.append((w.double(), shifted(gray, i, j).double(), y))
+    w, x, y = map(torch.stack, zip(*samples, strict=True))
+    if normal is None:
+        weight = weight * (w[len(w) // 2] > 0)
+    w = w / w.sum(0).clamp_min(1e-12)
+    x, y = x - (w * x).sum(0), y - (w * y).sum(0)
+    return weight * (w * x * y).sum(0) / (((w * x * x).sum(0) + epsilon) * ((w * y * y).sum(0) + epsilon)).sqrt()
