@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cuda_ops.depth_normals import load_around
 from cuda_ops.lanes import total
-from cuda_ops.pixels import flat, load, locate, pixel_packets, store
+from cuda_ops.pixels import flat, load, load_triples, locate, pixel_packets, store, store_triples
 from cuda_ops.runtime import Floats, Static, simd_kernel
 
 
@@ -23,6 +23,40 @@ class _KnownGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return grad * ctx.saved_tensors[0], None, None
+
+
+@simd_kernel
+def _relative_squares(
+    image: Floats,
+    target: Floats,
+    weight: Floats,
+    floor: qd.f32,
+    width: qd.i32,
+    height: qd.i32,
+    count: qd.i32,
+    lanes: Static,
+    errors: Floats,
+    gradient: Floats,
+) -> None:
+    for packet in range(count):
+        column, row = locate(packet, width, 0, lanes)
+        first = row * width + column
+        x, y, w = load_triples(image, first, lanes), load_triples(target, first, lanes), load(weight, first, lanes)
+        half = [w * (x[c] - y[c]) / qd.max(y[c], floor) for c in range(3)]
+        store(errors, first, half[0] * (x[0] - y[0]) + half[1] * (x[1] - y[1]) + half[2] * (x[2] - y[2]))
+        store_triples(gradient, first, 2 * half[0], 2 * half[1], 2 * half[2])
+
+
+def relative_squares(image: Tensor, target: Tensor, weight: Tensor, floor: float) -> Tensor:
+    """The sum of weight (image - target)² / max(target, floor), differentiable in `image`.
+
+    Args:
+        image, target: [H, W, 3] float32.
+        weight: [H, W].
+    """
+    errors, gradient = image.new_empty(weight.numel()), image.new_empty(image.shape)
+    _relative_squares(*map(flat, (image, target, weight)), floor, *pixel_packets(image), errors, flat(gradient))
+    return _KnownGradient.apply(image, errors, gradient)
 
 
 @simd_kernel

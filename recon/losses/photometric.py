@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -12,11 +14,9 @@ if TYPE_CHECKING:
 
 def relative_squared_error(prediction: PhotoPrediction, *, floor: float = 0.01) -> Tensor:
     """(render - photo)² / max(photo, floor) within the mask, summed over the channels."""
-    total = prediction.views[0].rgb.new_zeros(())
-    for view in prediction.views:
-        error = (view.render.color - view.rgb).square() / view.rgb.clamp_min(floor)
-        total = total + (error if view.mask is None else error * view.mask[..., None]).sum()
-    return total / prediction.num_pixels
+    from cuda_ops.pixel_errors import relative_squares
+
+    return _within_masks(prediction, partial(relative_squares, floor=floor))
 
 
 def mask_error(prediction: PhotoPrediction) -> Tensor:
@@ -28,13 +28,30 @@ def mask_error(prediction: PhotoPrediction) -> Tensor:
     return total / prediction.num_pixels
 
 
-def structural_dissimilarity(prediction: PhotoPrediction, *, window_size: int = 11) -> Tensor:
-    """1 - SSIM within the mask, averaged over the channels."""
+def structural_dissimilarity(prediction: PhotoPrediction, *, fused: bool = True) -> Tensor:
+    """1 - SSIM within the mask, averaged over the channels.
+
+    Args:
+        fused: Get kornia's values and gradients from a faster kernel, rather than from kornia itself.
+    """
+    from cuda_ops.ssim import dissimilarity
+
+    return _within_masks(prediction, dissimilarity if fused else _kornia_dissimilarity) / 3
+
+
+def _kornia_dissimilarity(image: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     from kornia.metrics import ssim
 
-    total = prediction.views[0].rgb.new_zeros(())
-    for view in prediction.views:
-        images = (image.permute(2, 0, 1)[None] for image in (view.render.color, view.rgb))
-        error = 1 - ssim(*images, window_size)[0].mean(dim=0)
-        total = total + (error if view.mask is None else error * view.mask).sum()
-    return total / prediction.num_pixels
+    from cuda_ops.ssim import WINDOW_SIZE
+
+    similarity = ssim(image.permute(2, 0, 1)[None], target.permute(2, 0, 1)[None], WINDOW_SIZE, eps=0.0)
+    return ((1 - similarity) * weight).sum()
+
+
+def _within_masks(prediction: PhotoPrediction, error: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Tensor:
+    """The sum of `error(render, photo, mask)` over the views, per pixel."""
+    first, *others = (
+        error(view.render.color, view.rgb, view.rgb.new_ones(view.rgb.shape[:2]) if view.mask is None else view.mask)
+        for view in prediction.views
+    )
+    return sum(others, first) / prediction.num_pixels
