@@ -19,6 +19,7 @@ class MeshingSettings(Settings):
     trim: PositiveFloat | None = None
     remove_strays: bool = True
     inflate: bool = True
+    keep_unseen: bool = False
 
     def resolution_for(self, feature_size: float) -> int:
         """The resolution, for data whose smallest features have this size in the working frame."""

@@ -62,6 +62,7 @@ def fit(
         callbacks=[_SaveAndReport(folder.checkpoint_path, settings.max_steps)],
         # Under SLURM, Lightning would otherwise count the tasks and resume checkpoints of its own.
         plugins=[_WholeCheckpoints(frame), LightningEnvironment()],
+        limit_val_batches=0,
         enable_checkpointing=False,
         enable_model_summary=False,
         enable_progress_bar=False,
@@ -69,7 +70,9 @@ def fit(
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning")  # Advice on loaders that we do not use.
-            trainer.fit(learner, ckpt_path=resumed, weights_only=True)
+            trainer.fit(
+                learner, datamodule=learner.data_module(settings.max_steps), ckpt_path=resumed, weights_only=True
+            )
     except SystemExit:  # Lightning exits with status 0 on SIGTERM, and with 1 on Ctrl-C.
         raise (SystemExit(128 + signal.SIGTERM) if trainer.received_sigterm else KeyboardInterrupt()) from None
     learner.to(device)  # Lightning leaves it on the CPU.

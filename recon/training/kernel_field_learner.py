@@ -48,8 +48,7 @@ class KernelFieldLearner(Learner):
         return torch.optim.Adam(self.parameters(), self.learning_rate, eps=1e-12)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        progress = self.global_step / self.trainer.max_steps
-        optimizer.param_groups[0]["lr"] = self.learning_rate * math.cos(math.pi / 2 * progress) ** 2
+        optimizer.param_groups[0]["lr"] = self.learning_rate * math.cos(math.pi / 2 * self.progress) ** 2
 
     def on_train_batch_end(self, *_: object) -> None:
         # Float64 would follow a far wider kernel than the float32 op can solve.

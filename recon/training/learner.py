@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule
+from pytorch_lightning import LightningDataModule, LightningModule
 from torch import Tensor
 
 from recon.errors import ReconError
@@ -16,13 +16,34 @@ class Learner(LightningModule):
     def __init__(self, representation: torch.nn.Module, losses: dict[str, LossTerm]) -> None:
         super().__init__()
         self.representation = representation
-        self.losses = {name: term for name, term in losses.items() if term.weight > 0}
+        self.losses = {name: term for name, term in losses.items() if term.is_used}
         if not self.losses:
             raise ReconError("There is nothing to learn from: every loss has the weight 0. Raise one.")
 
+    def data_module(self, num_steps: int) -> LightningDataModule | None:
+        """Where the batches come from, if not from the learner's own `train_dataloader`."""
+        return None
+
+    @property
+    def progress(self) -> float:
+        """The fraction of the run that is done."""
+        return self.global_step / self.trainer.max_steps
+
+    @property
+    def is_logging(self) -> bool:
+        """Whether this step's scalars are written. Logging at other steps would only cost time."""
+        return (self.global_step + 1) % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
+
     def total_loss(self, prediction: Any) -> Tensor:
         """The weighted sum of the losses, each of which is logged unweighted."""
-        values = {name: term.function(prediction) for name, term in self.losses.items()}
-        total = torch.stack([self.losses[name].weight * value for name, value in values.items()]).sum()
-        self.log_dict({f"loss/{name}": value for name, value in (values | {"total": total}).items()})
+        total = torch.zeros((), device=self.device, requires_grad=True)  # A step may have no term.
+        for name, term in self.losses.items():
+            weight = term.weight_at(self.progress)
+            value = term.function(prediction, **term.options) if weight else None
+            if value is not None:
+                total = total.add(value, alpha=weight)
+                if self.is_logging:
+                    self.log(f"loss/{name}", value, batch_size=1)
+        if self.is_logging:
+            self.log("loss/total", total, batch_size=1)
         return total

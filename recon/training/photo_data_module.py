@@ -1,4 +1,4 @@
-"""Feeding photos to a Lightning module, one view and its neighbours a step."""
+"""Feeding photos to a Lightning module, a few views and their neighbours a step."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from recon.data.photos.neighbors import neighbor_views
-from recon.data.photos.pyramid import PhotoPyramids
+from recon.data.photos.pyramid import PhotoPyramids, crop_to_mask
 from recon.geometry import Camera, PhotoScene, View
 
 
@@ -36,15 +36,14 @@ class PosedPhoto:
 
 @dataclass(frozen=True, eq=False)
 class PhotoBatch:
-    """The view of one step and its neighbours, best first, all halved `level` times."""
+    """The photos of one step, all halved `level` times. Each group is a view and then its neighbours, best first."""
 
     step: int
     level: int
-    view: PosedPhoto
-    neighbors: tuple[PosedPhoto, ...]
+    groups: tuple[tuple[PosedPhoto, ...], ...]
 
     def to(self, device: torch.device) -> Self:
-        return replace(self, view=self.view.to(device), neighbors=tuple(view.to(device) for view in self.neighbors))
+        return replace(self, groups=tuple(tuple(photo.to(device) for photo in group) for group in self.groups))
 
 
 class PhotoDataModule(LightningDataModule):
@@ -54,8 +53,11 @@ class PhotoDataModule(LightningDataModule):
         scene: Its `views` are trained on, each once in every round, and its `held_out` validated.
         num_steps: The length of the run.
         seed: Of the order of the views.
+        num_groups: Views a step, not counting their neighbours.
         num_neighbors: Views that accompany each one, for multi-view losses.
+        num_candidates: The neighbours are drawn from so many of the best.
         levels: Pairs of a fraction of the run, ascending from 0, and the pyramid level from then on.
+        crop_margin: Crop each photo to its mask, widened by this share of the mask's longer side.
         cache_gb: Memory for decoded photos. Those that do not fit are read again.
     """
 
@@ -65,8 +67,11 @@ class PhotoDataModule(LightningDataModule):
         *,
         num_steps: int,
         seed: int,
+        num_groups: int = 1,
         num_neighbors: int = 0,
+        num_candidates: int = 0,
         levels: Sequence[tuple[float, int]] = ((0.0, 0),),
+        crop_margin: float | None = None,
         cache_gb: float = 2.0,
     ) -> None:
         super().__init__()
@@ -78,16 +83,26 @@ class PhotoDataModule(LightningDataModule):
         self.next_step = 0  # Not the trainer's global_step, which counts optimiser steps.
         self._seed = seed
         self._levels = levels
-        self._neighbors = neighbor_views(scene, num_neighbors)
-        self._pyramids = PhotoPyramids(int(cache_gb * 1e9))
+        self._num_groups, self._num_neighbors, self._crop_margin = num_groups, num_neighbors, crop_margin
+        self._candidates = neighbor_views(scene, max(num_neighbors, num_candidates))
+        self._pyramids = PhotoPyramids(int(cache_gb * 1e9), finest_level=min(level for _, level in levels))
 
     def batch(self, step: int) -> PhotoBatch:
-        views = self.scene.views
-        round_number, position = divmod(step, len(views))
-        index = np.random.default_rng([self._seed, round_number]).permutation(len(views))[position]
         level = next(level for start, level in reversed(self._levels) if step >= start * self.num_steps)
-        view, *neighbors = (self._posed_photo(views, int(i), level) for i in (index, *self._neighbors[index]))
-        return PhotoBatch(step, level, view, tuple(neighbors))
+        turns = range(step * self._num_groups, (step + 1) * self._num_groups)
+        return PhotoBatch(step, level, tuple(self._group(turn, level) for turn in turns))
+
+    def _group(self, turn: int, level: int) -> tuple[PosedPhoto, ...]:
+        views = self.scene.views
+        round_number, position = divmod(turn, len(views))
+        index = np.random.default_rng([self._seed, round_number]).permutation(len(views))[position]
+        ranks = np.random.default_rng([self._seed, turn, 1]).permutation(self._candidates.shape[1])
+        neighbors = self._candidates[index, np.sort(ranks[: self._num_neighbors])]
+        return tuple(self._posed_photo(views, int(member), level) for member in (index, *neighbors))
+
+    def training_photo(self, index: int) -> PosedPhoto:
+        """At the level on which the run ends."""
+        return self._posed_photo(self.scene.views, index, self._levels[-1][1])
 
     def held_out_photo(self, index: int) -> PosedPhoto:
         """At the level on which the run ends, so that scores along the run are comparable."""
@@ -95,6 +110,8 @@ class PhotoDataModule(LightningDataModule):
 
     def _posed_photo(self, views: Sequence[View], index: int, level: int) -> PosedPhoto:
         camera, photo = self._pyramids.get(views[index], level)
+        if self._crop_margin is not None:
+            camera, photo = crop_to_mask(camera, photo, self._crop_margin)
         mask = None if photo.mask is None else torch.from_numpy(photo.mask)
         return PosedPhoto(index, camera, torch.from_numpy(photo.rgb), mask)
 

@@ -23,18 +23,18 @@ def data_module(seed=0, **options):
 
 def test_each_round_shows_every_view_in_an_order_of_the_seed():
     def order(seed):
-        return np.reshape([batch.view.index for batch in data_module(seed).train_dataloader()], (4, 5))
+        return np.reshape([batch.groups[0][0].index for batch in data_module(seed).train_dataloader()], (4, 5))
 
     assert (np.sort(order(0)) == np.arange(5)).all()
     assert (order(0)[0] != order(0)[1]).any()
     assert (order(0) != order(1)).any()
-    assert data_module().batch(13).view.index == order(0).flat[13]
+    assert data_module().batch(13).groups[0][0].index == order(0).flat[13]
 
 
 def test_batches_hold_8_bit_neighbours_at_the_level_of_their_step():
     for step, size in {9: (9, 6), 10: (17, 12)}.items():
         batch = data_module().batch(step)
-        photos = [batch.view, *batch.neighbors]
+        (photos,) = batch.groups
         assert len({photo.index for photo in photos}) == 3
         for photo in photos:
             assert photo.camera.size == photo.mask.shape[::-1] == size
@@ -56,7 +56,7 @@ class Recorder(LightningModule):
         self.trained, self.validated = [], []
 
     def training_step(self, batch):
-        self.trained.append((batch.step, batch.view.index, batch.level))
+        self.trained.append((batch.step, batch.groups[0][0].index, batch.level))
         self.optimizers().step()
         self.optimizers().step()
 

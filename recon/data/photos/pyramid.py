@@ -1,6 +1,7 @@
 """Photos at halved sizes, within a memory budget."""
 
 from collections import OrderedDict
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -26,11 +27,28 @@ def resize(photo: Photo, size: tuple[int, int]) -> Photo:
     return Photo(resized(photo.rgb), None if photo.mask is None else resized(photo.mask))
 
 
-class PhotoPyramids:
-    """Reads levels of views on demand, and keeps the most recent ones, as 8-bit, up to `max_bytes`."""
+def crop_to_mask(camera: Camera, photo: Photo, margin: float) -> tuple[Camera, Photo]:
+    """The rectangle around the mask, widened on each side by `margin` times its longer side."""
+    if photo.mask is None:
+        return camera, photo
+    columns, rows = (np.flatnonzero(photo.mask.max(axis=axis)) for axis in range(2))
+    if not len(rows):
+        return camera, photo
+    low, high = np.array([columns[0], rows[0]]), np.array([columns[-1], rows[-1]]) + 1
+    pad = int(np.ceil(margin * (high - low).max()))
+    (left, top), (right, bottom) = np.maximum(low - pad, 0).tolist(), np.minimum(high + pad, camera.size).tolist()
+    cropped = replace(camera, principal_point=camera.principal_point - (left, top), size=(right - left, bottom - top))
+    return cropped, Photo(photo.rgb[top:bottom, left:right], photo.mask[top:bottom, left:right])
 
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+
+class PhotoPyramids:
+    """Reads levels of views on demand, and keeps the most recent ones, as 8-bit, up to `max_bytes`.
+
+    Levels above `finest_level` are made from that one, so that a photo is decoded only once.
+    """
+
+    def __init__(self, max_bytes: int, finest_level: int | None = None) -> None:
+        self._max_bytes, self._finest_level = max_bytes, finest_level
         self._num_bytes = 0
         self._photos: OrderedDict[tuple[View, int], Photo] = OrderedDict()
 
@@ -39,7 +57,9 @@ class PhotoPyramids:
         camera = level_camera(view.camera, level)
         photo = self._photos.get((view, level))
         if photo is None:
-            photo = self._photos[view, level] = resize(view.read_photo(), camera.size)
+            finest = self._finest_level
+            source = view.read_photo() if finest is None or level <= finest else self.get(view, finest)[1]
+            photo = self._photos[view, level] = resize(source, camera.size)
             self._num_bytes += _size_in_bytes(photo)
         self._photos.move_to_end((view, level))
         while self._num_bytes > self._max_bytes:

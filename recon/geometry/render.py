@@ -1,0 +1,36 @@
+"""What a photo model shows a camera. Unlike the other value types, it holds tensors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from cuda_ops.blending import Hits, blend
+from recon.geometry.camera import Camera
+
+
+@dataclass(frozen=True, eq=False)
+class Render:
+    """Images of the camera's size, and the hits that they were blended from. All are differentiable.
+
+    Attributes:
+        color: [H, W, 3] in 0..1, as a photo would show it.
+        transmittance: [H, W] the share of the background in each pixel.
+        z_depth: [H, W] of the surface in the working frame, and 0 where there is none.
+        hits: The K stretches of rays inside the M cells that were met, front to back.
+        weights: [K] each hit's share of its pixel.
+        cell_normals: [M, 3] outward unit normals, in world axes.
+    """
+
+    camera: Camera
+    color: Tensor
+    transmittance: Tensor
+    z_depth: Tensor
+    hits: Hits
+    weights: Tensor
+    cell_normals: Tensor
+
+    @cached_property
+    def normal(self) -> Tensor:
+        """[H, W, 3] the blend of the cells' normals, which is at most as long as the pixel is opaque."""
+        return blend(self.hits, self.weights, self.cell_normals)

@@ -1,0 +1,103 @@
+"""The Lightning module that the photo models share: batches, the optimiser, and TensorBoard."""
+
+import itertools
+import time
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recon.geometry.render import Render
+from recon.losses.prediction import ComparedView, PhotoPrediction
+from recon.losses.term import LossTerm
+from recon.representations.photo_model import PhotoModel
+from recon.schedule import value_at
+from recon.training.learner import Learner
+from recon.training.photo_data_module import PhotoBatch, PhotoDataModule, PosedPhoto
+from recon.training.photo_method import PhotoMethod
+from recon.training.render_pictures import pictures, psnr
+
+_NUM_PREVIEWS = 10
+_MAX_HELD_OUT = 8
+
+
+class PhotoLearner(Learner, ABC):
+    """Each parameter is trained at the rate that `method.learning_rates` gives for the last part of its name."""
+
+    representation: PhotoModel
+
+    def __init__(self, model: PhotoModel, losses: dict[str, LossTerm], seed: int, method: PhotoMethod) -> None:
+        super().__init__(model, losses)
+        self.seed, self.method = seed, method
+        self._last_logged: tuple[int, float] | None = None
+
+    @abstractmethod
+    def predict(self, batch: PhotoBatch) -> PhotoPrediction:
+        """Render the batch, usually through `compare`."""
+
+    @abstractmethod
+    def sizes(self) -> dict[str, float]:
+        """Figures of the model to log, such as its number of cells."""
+
+    def generator(self) -> torch.Generator:
+        """Seeded by the step, so that a resumed run goes on as an unbroken one would."""
+        return torch.Generator(self.device).manual_seed(self.seed * 1_000_003 + self.global_step)
+
+    def data_module(self, num_steps: int) -> PhotoDataModule:
+        scene, method = self.representation.scene, self.method
+        self.photos = PhotoDataModule(
+            scene,
+            num_steps=num_steps,
+            seed=self.seed,
+            num_groups=method.pairs_per_step,
+            num_neighbors=1,
+            num_candidates=method.num_neighbors,
+            levels=method.levels(scene),
+            crop_margin=method.crop_margin,
+        )
+        return self.photos
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        groups = []
+        for key in self.method.learning_rates:
+            members = [pair for pair in self.representation.named_parameters() if key in pair[0].split(".")]
+            groups.append({"params": members, "name": key})
+        # Gradients are means over up to millions of cells, so the usual eps would swamp them.
+        return torch.optim.Adam(groups, betas=self.method.betas, eps=1e-15, fused=True)
+
+    def training_step(self, batch: PhotoBatch) -> Tensor:
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = value_at(self.method.learning_rates[group["name"]], self.progress)
+        prediction = self.predict(batch)
+        if self.is_logging:
+            self._log_progress(prediction)
+        return self.total_loss(prediction)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        done, total = self.global_step, self.trainer.max_steps
+        if done == 1 or done * _NUM_PREVIEWS % total < _NUM_PREVIEWS:
+            self._log_pictures()
+
+    def _log_progress(self, prediction: PhotoPrediction) -> None:
+        scalars = {f"model/{name}": float(value) for name, value in self.sizes().items()}
+        scalars["psnr/training"] = sum(map(psnr, prediction.views)) / len(prediction.views)
+        if self._last_logged:
+            step, seconds = self._last_logged
+            scalars["seconds/step"] = (time.perf_counter() - seconds) / (self.global_step - step)
+        self._last_logged = self.global_step, time.perf_counter()
+        self.log_dict(scalars, batch_size=1)
+
+    @torch.no_grad()
+    def _log_pictures(self) -> None:
+        model, writer = self.representation, self.logger.experiment  # type: ignore[union-attr]
+        photo = self.photos.training_photo(len(model.scene.views) // 2).to(self.device)
+        for name, picture in pictures(compare(photo, model.render(photo.camera, photo.index))).items():
+            writer.add_image(f"render/{name}", picture, self.global_step, dataformats="HWC")
+        held_out = (photo.to(self.device) for photo in itertools.islice(self.photos.val_dataloader(), _MAX_HELD_OUT))
+        if scores := [psnr(compare(photo, model.render(photo.camera))) for photo in held_out]:
+            writer.add_scalar("psnr/held_out", sum(scores) / len(scores), self.global_step)
+
+
+def compare(photo: PosedPhoto, render: Render) -> ComparedView:
+    return ComparedView(photo.index, render, photo.rgb / 255, None if photo.mask is None else photo.mask / 255)

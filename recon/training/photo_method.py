@@ -1,0 +1,113 @@
+"""What the `model` configs that learn from photos have in common."""
+
+from __future__ import annotations
+
+import logging
+import math
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from recon.errors import ReconError
+from recon.geometry import Mesh, PhotoScene, PointCloud, Similarity
+from recon.meshing.settings import MeshingSettings
+from recon.schedule import Fraction, Schedule
+from recon.training.method import Method
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from recon.hardware import MemoryBudget
+    from recon.representations.photo_model import PhotoModel
+
+log = logging.getLogger(__name__)
+
+_FEWEST_PIXELS = 64 * 64  # Of the bounds in a photo. Coarser levels show too little to learn from.
+_SMALLEST_PIECE = 1e-3  # As a share of the mesh's area.
+
+
+class PhotoMethod(Method):
+    """The files in configs/model describe each setting."""
+
+    megapixels: PositiveFloat | None
+    doublings: tuple[Fraction, ...]
+    crop_margin: NonNegativeFloat | None
+    pairs_per_step: PositiveInt
+    num_neighbors: PositiveInt
+    learning_rates: dict[str, Schedule]
+    betas: tuple[Fraction, Fraction] = Field(default=(0.9, 0.99))
+
+    @model_validator(mode="after")
+    def _check_schedule(self) -> Self:
+        if list(self.doublings) != sorted(self.doublings):
+            raise ValueError(f"model.doublings={list(self.doublings)}: give fractions of the run in ascending order.")
+        if max(self.betas) == 1:
+            raise ValueError(f"model.betas={list(self.betas)}: each should be less than 1.")
+        return self
+
+    @abstractmethod
+    def build(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> PhotoModel:
+        """The untrained model of a normalised scene."""
+
+    @abstractmethod
+    def surface(self, model: Any, settings: MeshingSettings, budget: MemoryBudget) -> tuple[Tensor, Tensor]:
+        """The [V, 3] float32 vertices and [F, 3] int32 faces of all its surface, in the working frame."""
+
+    def initialise(
+        self, data: PointCloud | PhotoScene, device: torch.device, budget: MemoryBudget
+    ) -> tuple[torch.nn.Module, Similarity]:
+        if not isinstance(data, PhotoScene):
+            raise ReconError(f"It holds points, but model={self.name} needs posed photos. Use model=kernel_field.")
+        scene = data.normalised()
+        return self.build(scene, device, budget), scene.to_world.inverse()
+
+    def final_level(self, scene: PhotoScene) -> int:
+        """How many times the photos are halved at the end of the run."""
+        if self.megapixels is None:
+            return 0
+        return max(0, math.ceil(math.log(max(pixels_in_bounds(scene), 1) / (1e6 * self.megapixels), 4)))
+
+    def levels(self, scene: PhotoScene) -> list[tuple[float, int]]:
+        """Pairs of a fraction of the run and the level from then on."""
+        final = self.final_level(scene)
+        coarsest = max(final, int(math.log(max(pixels_in_bounds(scene), 1) / _FEWEST_PIXELS, 4)))
+        starts = (0.0, *self.doublings)
+        return [(start, min(final + len(starts) - 1 - rank, coarsest)) for rank, start in enumerate(starts)]
+
+    def mesh(self, representation: Any, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget) -> Mesh:
+        from recon.data.photos.pyramid import PhotoPyramids
+        from recon.meshing.cleaning import in_small_pieces, without_vertices
+        from recon.meshing.visibility import observe
+
+        scene = representation.scene
+        vertices, faces = self.surface(representation, settings, budget)
+        if settings.remove_strays and len(faces):
+            vertices, faces = without_vertices(vertices, faces, in_small_pieces(vertices, faces, _SMALLEST_PIECE))
+        if len(faces):
+            level, photos = self.final_level(scene), PhotoPyramids(max_bytes=0)
+            views_seen, colors = observe(vertices, faces, (photos.get(view, level) for view in scene.views))
+            if not settings.keep_unseen:
+                import torch
+
+                painted, faces = without_vertices(torch.cat([vertices, colors], dim=1), faces, views_seen == 0)
+                vertices, colors = painted[:, :3], painted[:, 3:].byte()
+        if not len(faces):
+            raise ReconError(
+                f"Training found no surface within the bounds {scene.bounds}. Check that the cameras and masks "
+                "belong to these photos, or set data.bounds."
+            )
+        return Mesh(frame.inverse()(vertices.cpu().numpy()), faces.cpu().numpy(), colors.cpu().numpy())
+
+
+def pixels_in_bounds(scene: PhotoScene) -> float:
+    """How many pixels the rectangle around the bounds covers, in the median photo."""
+    corners = np.where(np.indices((2, 2, 2)).reshape(3, 8).T, scene.bounds.upper, scene.bounds.lower)
+    areas = []
+    for view in scene.views:
+        pixels, z_depth = view.camera.project(corners)
+        sides = np.ptp(pixels.clip(0, view.camera.size), axis=0) if (z_depth > 0).all() else view.camera.size
+        areas.append(np.prod(sides))
+    return float(np.median(areas))
