@@ -47,3 +47,22 @@ def in_stray_pieces(vertices: Tensor, faces: Tensor, points: Tensor, normals: Te
     fewest = min(max(len(points) / 100, 4), 20)
     kept = (support >= fewest) & ((facing < 0.5 * support) | (support >= len(points) / 1000))
     return ~(kept | (support == support.max()))[pieces]
+
+
+def area_vectors(vertices: Tensor, faces: Tensor) -> Tensor:
+    """[F, 3] outward face normals, each as long as its face's area."""
+    a, b, c = (vertices.index_select(0, corner) for corner in faces.T)
+    return torch.linalg.cross(b - a, c - a) / 2
+
+
+def in_small_pieces(vertices: Tensor, faces: Tensor, share: float) -> Tensor:
+    """[V] whether a vertex lies in a connected piece that has less than `share` of the mesh's area.
+
+    The largest piece is never marked, so that a mesh of many small pieces does not vanish.
+    """
+    if not len(faces):
+        return vertices.new_ones(len(vertices), dtype=torch.bool)
+    labels = connected_components(faces, len(vertices))
+    face_areas = area_vectors(vertices, faces).norm(dim=1).double()
+    areas = labels.index_select(0, faces[:, 0]).bincount(face_areas, len(vertices))
+    return (areas < torch.minimum(share * areas.sum(), areas.max())).index_select(0, labels)

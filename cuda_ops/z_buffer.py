@@ -1,0 +1,157 @@
+"""A mesh's z-buffer, and which of its vertices a photo shows. The top-left pixel's centre is (0.5, 0.5)."""
+
+import quadrants as qd
+import torch
+from torch import Tensor
+
+from cuda_ops.runtime import Array, Floats, Floats2, Ints, Ints2, Vectors, kernel
+
+_BEHIND = -2  # In place of a pixel.
+_MASK_MARGIN = 2  # Pixels.
+_DEPTH_MARGIN = 1.5  # Widths of a pixel at the vertex.
+
+
+@kernel
+def _project(
+    vertices: Vectors, camera: Vectors, width: qd.i32, height: qd.i32, behind: qd.i32, rays: Vectors, cells: Ints2
+) -> None:
+    for i in range(vertices.shape[0]):
+        ray = qd.Vector([camera[row].dot(vertices[i] - camera[3]) for row in range(3)])
+        cell = qd.math.ivec2(behind)  # The last pixel whose centre is to the left of the vertex and above it.
+        if ray.z > 1e-12:
+            cell = qd.cast(qd.math.clamp(ray.xy / ray.z + 0.5, 0.0, qd.math.vec2(width, height)), qd.i32) - 1
+        rays[i], cells[i, 0], cells[i, 1] = ray, cell.x, cell.y
+
+
+@qd.func
+def _outside_bits(ray: qd.math.vec3, width: qd.i32, height: qd.i32) -> qd.i32:
+    """One bit for each plane of the field of view that a point is beyond."""
+    beyond = qd.Vector([ray.x < 0, ray.y < 0, ray.z <= 0, ray.x > width * ray.z, ray.y > height * ray.z])
+    return qd.cast(beyond, qd.i32).dot(qd.Vector([1, 2, 4, 8, 16]))
+
+
+@kernel
+def _rasterise(faces: Ints2, rays: Vectors, cells: Ints2, behind: qd.i32, buffer: Ints2) -> None:
+    for face in range(faces.shape[0]):
+        height, width = buffer.shape[0], buffer.shape[1]
+        corners = [faces[face, corner] for corner in range(3)]
+        xs, ys = [qd.Vector([cells[corner, axis] for corner in corners]) for axis in range(2)]
+        left, right, top, bottom = xs.min() + 1, xs.max() + 1, ys.min() + 1, ys.max() + 1
+        if xs.min() == behind:
+            outside = qd.Vector([_outside_bits(rays[corner], width, height) for corner in corners])
+            left, right, top, bottom = 0, qd.select(outside.x & outside.y & outside.z, 0, width), 0, height
+        if (left < right) & (top < bottom):
+            # Homogeneous edge functions need no clipping, and in float64 they leave no cracks.
+            a, b, c = [qd.cast(rays[corner], qd.f64) for corner in corners]
+            edges = qd.Matrix.rows([b.cross(c), c.cross(a), a.cross(b)])
+            volume = a.dot(b.cross(c))
+            if qd.abs(volume) > 1e-30:
+                edges = edges * (1 / volume)
+                for y in range(top, bottom):
+                    for x in range(left, right):
+                        weights = edges @ qd.cast(qd.math.vec3(x + 0.5, y + 0.5, 1.0), qd.f64)
+                        bits = qd.bit_cast(qd.f32(weights.sum()), qd.i32)  # Positive floats order as integers do.
+                        if (weights.min() >= -1e-9 * weights.sum()) & (bits > buffer[y, x]):
+                            qd.atomic_max(buffer[y, x], bits)
+
+
+@qd.func
+def _near_mask(photo: Array, pixel: qd.math.ivec2, margin: qd.i32) -> qd.i32:
+    """Whether a pixel within `margin` is the object's. From 128 on, the mask sets the sign bit."""
+    packed = photo[pixel.y, pixel.x]
+    if packed >= 0:
+        for y in range(qd.max(pixel.y - margin, 0), qd.min(pixel.y + margin + 1, photo.shape[0])):
+            for x in range(qd.max(pixel.x - margin, 0), qd.min(pixel.x + margin + 1, photo.shape[1])):
+                packed |= photo[y, x]
+    return qd.i32(packed < 0)
+
+
+@kernel
+def _look(
+    vertices: Vectors,
+    normals: Vectors,
+    camera: Vectors,
+    focal: qd.f32,
+    rays: Vectors,
+    inverse_depths: Floats2,
+    photo: Ints2,
+    min_cosine: qd.f32,
+    mask_margin: qd.i32,
+    depth_margin: qd.f32,
+    views_seen: Ints,
+    color_sums: Vectors,
+    weight_sums: Floats,
+) -> None:
+    for i in range(vertices.shape[0]):
+        ray, size = rays[i], qd.math.ivec2(photo.shape[1], photo.shape[0])
+        cosine = normals[i].dot((camera[3] - vertices[i]).normalized(1e-30))
+        if cosine >= min_cosine and _outside_bits(ray, size.x, size.y) == 0:
+            spot = ray.xy / ray.z
+            cell = qd.floor(spot - 0.5, qd.i32)
+            share, margin = spot - 0.5 - cell, depth_margin / focal
+            color, weight, farthest = qd.math.vec3(0.0), 0.0, 1e30
+            for dy, dx in qd.static(qd.ndrange(2, 2)):
+                x, y = qd.max(qd.min(cell + qd.math.ivec2(dx, dy), size - 1), 0)
+                packed, nearer_by = photo[y, x], inverse_depths[y, x] * ray.z - 1
+                farthest = qd.min(farthest, nearer_by)
+                # Beside an outline, some of the four pixels show another surface or the background.
+                agrees = (packed < 0) & (qd.abs(nearer_by) * cosine <= margin)
+                part = qd.abs(1 - dx - share.x) * qd.abs(1 - dy - share.y) * qd.select(agrees, 1.0, 1e-3)
+                color, weight = color + part * (packed >> qd.math.ivec3(0, 8, 16) & 255), weight + part
+            # However steep a plane is, one of the four pixels about a point on it is at least as far as the point.
+            if farthest <= margin and _near_mask(photo, qd.min(qd.cast(spot, qd.i32), size - 1), mask_margin):
+                quality = (qd.max(cosine, 0.01) ** 2 * focal / ray.z) ** 2
+                views_seen[i] = views_seen[i] + 1
+                color_sums[i], weight_sums[i] = color_sums[i] + quality * color, weight_sums[i] + quality * weight
+
+
+class ZBuffer:
+    """A mesh as one camera sees it. Faces hide what is behind them whichever way they are wound.
+
+    Attributes:
+        inverse_depths: [H, W] float32, 1 / z at each pixel's centre, or 0 where there is no face.
+    """
+
+    def __init__(
+        self, vertices: Tensor, faces: Tensor, projection: Tensor, center: Tensor, size: tuple[int, int]
+    ) -> None:
+        """Draw a mesh, whose faces should mostly be small: each is one thread's work.
+
+        Args:
+            vertices: [V, 3] float32, V > 0.
+            faces: [F, 3] int32, F > 0.
+            projection: [3, 3], from offsets from the centre to homogeneous pixels (x z, y z, z).
+            center: [3], the camera's position.
+            size: (width, height) in pixels.
+        """
+        self._vertices = vertices.contiguous()
+        self._camera = torch.cat([projection, center[None]]).to(vertices)
+        self._focal = float(projection.det().abs().sqrt())
+        self._rays, cells = torch.empty_like(self._vertices), faces.new_empty(len(vertices), 2)
+        buffer = faces.new_zeros(size[::-1])
+        _project(self._vertices, self._camera, *size, _BEHIND, self._rays, cells)
+        _rasterise(faces.contiguous(), self._rays, cells, _BEHIND, buffer)
+        self.inverse_depths = buffer.view(torch.float32)
+
+    def add_photo(
+        self,
+        rgba: Tensor,
+        normals: Tensor,
+        min_cosine: float,
+        views_seen: Tensor,
+        color_sums: Tensor,
+        weight_sums: Tensor,
+    ) -> None:
+        """Add this view to the totals of each vertex that it sees. The weight is cosine^4 / (a pixel's width)^2.
+
+        Args:
+            rgba: [H, W, 4] uint8, the photo and its mask.
+            normals: [V, 3] float32 unit vectors.
+            min_cosine: Of the angle between a normal and the way to the camera.
+            views_seen, color_sums, weight_sums: [V] int32, [V, 3] float32 and [V] float32, changed in place.
+        """
+        if rgba.shape != (*self.inverse_depths.shape, 4):
+            raise ValueError(f"rgba must be {[*self.inverse_depths.shape, 4]} for this camera, got {list(rgba.shape)}")
+        view = self._camera, self._focal, self._rays, self.inverse_depths, rgba.contiguous().view(torch.int32)[..., 0]
+        limits = min_cosine, _MASK_MARGIN, _DEPTH_MARGIN
+        _look(self._vertices, normals.contiguous(), *view, *limits, views_seen, color_sums, weight_sums)

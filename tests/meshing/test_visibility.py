@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import torch
+from scipy.spatial import ConvexHull
+
+from cuda_ops.delaunay import delaunay_tetrahedra
+from cuda_ops.marching_tetrahedra import marching_tetrahedra
+from cuda_ops.triangles import TriangleTree
+from cuda_ops.voronoi import tessellate
+from cuda_ops.z_buffer import ZBuffer
+from recon.geometry.camera import Camera
+from recon.geometry.photo_scene import Photo
+from recon.meshing.cleaning import in_small_pieces
+from recon.meshing.visibility import observe
+from tests.shapes import sphere
+
+RED, BLUE = (255, 0, 0), (0, 0, 255)
+
+
+def camera_at(*center):
+    """Looking at the origin."""
+    forward = -np.array(center) / np.linalg.norm(center)
+    right = np.cross([0, 1, 0], forward) / np.linalg.norm(np.cross([0, 1, 0], forward))
+    rotation = np.stack([right, np.cross(forward, right), forward])
+    return Camera(rotation, np.array(center, float), np.array([150.0, 140]), np.array([52.0, 39]), (100, 80))
+
+
+def plain(color, mask=None):
+    return Photo(np.full((80, 100, 3), color, np.uint8), mask)
+
+
+def ball(radius, center=(0, 0, 0), count=2000):
+    points, _ = sphere(count)
+    faces = ConvexHull(points).simplices
+    faces = np.where(np.linalg.det(points[faces])[:, None] > 0, faces, faces[:, ::-1])
+    return torch.tensor(radius * points + center).float(), torch.tensor(faces).int()
+
+
+def square(half_side, count=41):
+    """In the plane z = 0, facing -z."""
+    line = torch.linspace(-half_side, half_side, count)
+    a = torch.arange(count**2, dtype=torch.int32).view(count, count)[:-1, :-1].reshape(-1, 1)
+    faces = a + torch.tensor([0, 1, count, 1, count + 1, count], dtype=torch.int32)
+    return torch.cartesian_prod(line, line, torch.zeros(1)), faces.view(-1, 3)
+
+
+def joined(first, second):
+    return torch.cat([first[0], second[0]]), torch.cat([first[1], second[1] + len(first[0])])
+
+
+def observed(mesh, photos, device, **options):
+    return [result.cpu().numpy() for result in observe(*(part.to(device) for part in mesh), iter(photos), **options)]
+
+
+def cosines(points, center, camera):
+    return torch.cosine_similarity(points - torch.tensor(center), torch.tensor(camera.center) - points).numpy()
+
+
+@pytest.mark.parametrize("center", [(0.3, 0.2, -2), (0.9, 0.1, -0.15)], ids=["outside", "above faces that pass behind"])
+def test_z_buffer_matches_ray_casting(device, center):
+    vertices, faces = joined(ball(0.1, count=200), square(3, count=3))
+    camera = camera_at(*center)
+    pose = torch.tensor(camera.intrinsics @ camera.rotation), torch.tensor(camera.center)
+    drawn = ZBuffer(vertices.to(device), faces.to(device), *pose, camera.size).inverse_depths.cpu()
+    rays = torch.tensor(camera.ray_directions()).float()
+    distances, _ = TriangleTree(vertices, faces).cast_rays(pose[1].float(), rays)
+    torch.testing.assert_close(drawn, rays.norm(dim=2) / distances, rtol=1e-4, atol=1e-5)
+
+
+def test_a_view_sees_what_is_in_frame_and_not_hidden(device):
+    wall, camera = square(0.9), camera_at(0, 0, -2)
+    seen, _ = observed(joined(wall, ball(0.1, (0, 0, -1))), [(camera, plain(RED))] * 2, device)
+    points, seen = wall[0].numpy(), seen[: len(wall[0])]
+    beyond_shadow = np.linalg.norm(points, axis=1) - 0.2
+    clear = np.abs(beyond_shadow) > 0.025
+    assert (seen == 2 * (camera.sees(points) & (beyond_shadow > 0)))[clear].all()
+
+
+@pytest.mark.parametrize("max_angle", [50, 85])
+def test_grazing_and_back_views_do_not_count(device, max_angle):
+    for angle in (max_angle - 1, max_angle + 1, 180):
+        camera = camera_at(9 * np.sin(np.radians(angle)), 0, -9 * np.cos(np.radians(angle)))
+        seen, colors = observed(square(0.05), [(camera, plain(RED))], device, max_angle=max_angle)
+        assert (seen == (angle < max_angle)).all()
+        assert (colors == (RED if angle < max_angle else 128)).all()
+
+
+def test_the_mask_has_a_margin_whose_colours_are_not_preferred(device):
+    mesh, camera = square(0.1), camera_at(0, 0, -2)
+    mask = np.tile(np.where(np.arange(100) < 52, 128, 127).astype(np.uint8), (80, 1))
+    photo = Photo(np.where(mask[..., None] >= 128, RED, BLUE).astype(np.uint8), mask)
+    seen, colors = observed(mesh, [(camera, photo)], device)
+    x = camera.project(mesh[0].numpy())[0][:, 0]
+    assert (seen == (x < 54)).all()
+    assert colors[x < 52.4, 0].min() > 250
+
+
+def test_colours_are_read_where_the_vertices_project(device):
+    mesh, camera = square(0.3), camera_at(0.5, 0.4, -2)
+    rgb = np.dstack([2 * camera.pixel_centers(), np.full((80, 100), 200)]).astype(np.uint8)
+    _, colors = observed(mesh, [(camera, Photo(rgb))], device)
+    errors = np.abs(colors[:, :2] - 2 * camera.project(mesh[0].numpy())[0])
+    assert errors[mesh[0].abs().amax(1) < 0.28].max() < 0.51
+    assert (colors[:, 2] == 200).all()
+
+
+@pytest.mark.parametrize("worse", [(0, 0, -6), (1.7, 0, -1)], ids=["far", "slanted"])
+def test_near_and_frontal_views_weigh_more(device, worse):
+    _, colors = observed(square(0.5), [(camera_at(0, 0, -2), plain(RED)), (camera_at(*worse), plain(BLUE))], device)
+    red, _, blue = colors[len(colors) // 2]
+    assert red > 220
+    assert blue > 5
+
+
+def test_unseen_vertices_take_the_nearest_colour(device):
+    mesh = ball(0.4)
+    seen, colors = observed(mesh, [(camera_at(0, 0, -2), plain(RED)), (camera_at(0, 0, 2), plain(BLUE))], device)
+    z = mesh[0][:, 2].numpy()
+    assert not seen[np.abs(z) < 0.08].any()
+    assert (colors == np.where(z[:, None] < 0, RED, BLUE))[np.abs(z) > 0.02].all()
+
+
+def test_a_rough_marched_surface_has_no_unseen_specks(device):
+    sites = torch.rand(6000, 3) - 0.5
+    sdf = sites.norm(dim=1) - 0.4 + 0.005 * torch.randn(len(sites))
+    voronoi = tessellate(sites.to(device), torch.full((3,), -0.5), torch.full((3,), 0.5))
+    mesh = marching_tetrahedra(voronoi.sites, sdf.to(device), delaunay_tetrahedra(voronoi, sdf.to(device)))
+    camera = camera_at(0, 0, -2)
+    seen, _ = observed(mesh, [(camera, plain(RED))], device)
+    facing = cosines(mesh[0].cpu(), (0, 0, 0), camera)
+    assert seen[facing > 0.45].all()
+    assert not seen[facing < -0.2].any()
+
+
+def test_an_empty_mesh_is_unseen():
+    seen, colors = observe(torch.empty(0, 3), torch.empty(0, 3, dtype=torch.int32), [(camera_at(0, 0, 2), plain(RED))])
+    assert (seen.shape, colors.shape) == ((0,), (0, 3))
+
+
+def test_refuses_a_photo_of_another_size():
+    with pytest.raises(ValueError, match="for this camera"):
+        observe(*square(1), [(camera_at(0, 0, 2).resized((50, 40)), plain(RED))])
+
+
+@pytest.mark.parametrize(("share", "is_marked"), [(0.09, False), (0.11, True), (1.0, True)])
+def test_small_pieces_go_by_area_and_the_largest_stays(device, share, is_marked):
+    vertices, faces = joined(square(3, count=2), square(1, count=10))
+    assert in_small_pieces(vertices.to(device), faces.to(device), share).tolist() == [False] * 4 + [is_marked] * 100
