@@ -33,32 +33,42 @@ def ramp(first: qd.i32, lanes: Static) -> Value:
 
 
 @qd.func
+def _small(index: Value) -> Value:
+    """The same index. Told that it cannot overflow, the compiler joins neighbouring accesses into one."""
+    return index & 0x3FFFFFFF
+
+
+@qd.func
 def load(image: Array, first: qd.i32, lanes: Static) -> Value:
-    return qd.Vector([image[first + lane] for lane in range(lanes)])
+    at = _small(first)
+    return qd.Vector([image[at + lane] for lane in range(lanes)])
 
 
 @qd.func
 def store(image: Array, first: qd.i32, values: Value) -> None:
+    at = _small(first)
     for lane in qd.static(range(values.n)):
-        image[first + lane] = values[lane]
+        image[at + lane] = values[lane]
 
 
 @qd.func
 def load_triples(image: Array, first: qd.i32, lanes: Static) -> Value:
     """The three channels of a packet in an [H, W, 3] image."""
+    at = _small(3 * first)
     return (
-        qd.Vector([image[3 * first + 3 * lane] for lane in range(lanes)]),
-        qd.Vector([image[3 * first + (3 * lane + 1)] for lane in range(lanes)]),
-        qd.Vector([image[3 * first + (3 * lane + 2)] for lane in range(lanes)]),
+        qd.Vector([image[at + 3 * lane] for lane in range(lanes)]),
+        qd.Vector([image[at + (3 * lane + 1)] for lane in range(lanes)]),
+        qd.Vector([image[at + (3 * lane + 2)] for lane in range(lanes)]),
     )
 
 
 @qd.func
 def store_triples(image: Array, first: qd.i32, x: Value, y: Value, z: Value) -> None:
+    at = _small(3 * first)
     for lane in qd.static(range(x.n)):
-        image[3 * first + 3 * lane] = x[lane]
-        image[3 * first + (3 * lane + 1)] = y[lane]
-        image[3 * first + (3 * lane + 2)] = z[lane]
+        image[at + 3 * lane] = x[lane]
+        image[at + (3 * lane + 1)] = y[lane]
+        image[at + (3 * lane + 2)] = z[lane]
 
 
 @qd.func
@@ -69,16 +79,23 @@ def inside(x: Value, y: Value, width: qd.i32, height: qd.i32) -> Value:
 
 
 @qd.func
+def _whole(values: Value) -> Value:
+    """Whole floats below 2^23 as integers. Adding 2^23 leaves them in the low bits; a cast would go lane by lane."""
+    shifted = values + 8388608.0
+    return qd.Vector([qd.bit_cast(shifted[lane], qd.i32) for lane in range(values.n)]) & 0x7FFFFF
+
+
+@qd.func
 def bilinear(image: Array, width: qd.i32, height: qd.i32, x: Value, y: Value) -> Value:
     """The value at (x, y), its slopes along x and y, and the least of the four pixels. Meaningful only `inside`."""
     left = qd.floor(qd.min(qd.max(x, 0.0), qd.f32(width - 2)))
     top = qd.floor(qd.min(qd.max(y, 0.0), qd.f32(height - 2)))
-    column = qd.Vector([qd.i32(left[lane]) for lane in range(x.n)])
-    at = qd.Vector([qd.i32(top[lane]) for lane in range(x.n)]) * width + column
+    corner = _whole(top) * width + _whole(left)
+    at, below = [_small(corner[lane]) for lane in range(x.n)], [_small(corner[lane] + width) for lane in range(x.n)]
     a = qd.Vector([image[at[lane]] for lane in range(x.n)])
     b = qd.Vector([image[at[lane] + 1] for lane in range(x.n)])
-    c = qd.Vector([image[at[lane] + width] for lane in range(x.n)])
-    d = qd.Vector([image[at[lane] + width + 1] for lane in range(x.n)])
+    c = qd.Vector([image[below[lane]] for lane in range(x.n)])
+    d = qd.Vector([image[below[lane] + 1] for lane in range(x.n)])
     across, down = qd.min(qd.max(x - left, 0.0), 1.0), qd.min(qd.max(y - top, 0.0), 1.0)
     upper, lower = a + across * (b - a), c + across * (d - c)
     slope_x = (b - a) + down * ((d - c) - (b - a))

@@ -11,11 +11,12 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
+from cuda_ops.lanes import total
 from cuda_ops.pixels import flat, load, locate, pixel_packets, ramp, store
 from cuda_ops.runtime import Array, Floats, Static, Value, simd_kernel
 
 WINDOW_SIZE = 11  # The kernels spell it out, as they cannot capture a global.
-_STRIP_HEIGHT = 48
+_STRIP_HEIGHT = 32
 
 
 @functools.cache
@@ -43,11 +44,26 @@ def _load_shifted(image: Array, start: qd.i32, column: qd.i32, shift: qd.i32, wi
 
 
 @qd.func
-def _edge_factor(column: qd.i32, row: qd.i32, width: qd.i32, height: qd.i32, lanes: Static) -> Value:
-    """2 along each edge. The transpose of a mirrored blur is the same blur, between this factor and its inverse."""
+def _on_edges(factor: qd.f32, column: qd.i32, row: qd.i32, width: qd.i32, height: qd.i32, lanes: Static) -> Value:
+    """`factor` along each edge, or else 1. A mirrored blur is its own transpose, with edges doubled and then halved."""
     x = ramp(column, lanes)
-    factor = qd.select(qd.min(x, qd.f32(width - 1) - x) < 3, x * 0 + 2, 1.0)
-    return factor * qd.select(row == 0 or row == height - 1, 2.0, 1.0)
+    sides = qd.select(qd.min(x, qd.f32(width - 1) - x) < 3, x * 0 + factor, 1.0)
+    return sides * qd.select(row == 0 or row == height - 1, factor, 1.0)
+
+
+@qd.func
+def _is_near_weight(
+    weight: Array, column: qd.i32, top: qd.i32, bottom: qd.i32, width: qd.i32, reach: qd.i32, lanes: Static
+) -> qd.i32:
+    """Whether any pixel within `reach` of a strip has weight."""
+    per_row, found = width // 3, 0.0
+    left, right = qd.max(column // 3 - reach, 0), qd.min((column + lanes + 2) // 3 + reach, per_row)
+    row = qd.max(top - reach, 0)
+    while found == 0 and row < qd.min(bottom + reach, weight.shape[0] // per_row):
+        for pixel in range(row * per_row + left, row * per_row + right):
+            found += weight[pixel]
+        row += 1
+    return found > 0
 
 
 @simd_kernel
@@ -68,9 +84,11 @@ def _forward(
     for task in range(count):
         column, strip = locate(task, width, 0, lanes)
         top, zero = strip * strip_height, qd.Vector([0.0] * lanes)
-        sums = [zero for _ in range(44)]
+        sums, error = [zero for _ in range(44)], zero
         pixels = qd.Vector([(column + lane) // 3 for lane in range(lanes)])
-        for row in range(top - 10, qd.min(top + strip_height, height)):
+        bottom = qd.min(top + strip_height, height)
+        needed = _is_near_weight(weight, column, top, bottom, width, 0, lanes)
+        for row in range(qd.select(needed, top - 10, bottom), bottom):
             start = _mirror(row + 5, height) * width
             along = [zero, zero, zero, zero]  # x, y, x² + y², x y
             for k in range(11):
@@ -90,18 +108,21 @@ def _forward(
                 per_norm = 1 / (brightness_norm * contrast_norm)
                 ssim = brightness * contrast * per_norm
                 w = qd.Vector([weight[row * (width // 3) + pixels[lane]] for lane in range(lanes)])
-                store(errors, first, w * (1 - ssim))
-                scale = 2 * w * per_norm * _edge_factor(column, row, width, height, lanes)
+                error = error + w * (1 - ssim)
+                scale = 2 * w * per_norm * _on_edges(2.0, column, row, width, height, lanes)
                 by_mean = mean_y * (brightness - contrast) + mean_x * ssim * (contrast_norm - brightness_norm)
                 store(by_moments, first, scale * by_mean)
                 store(by_moments, first + width * height, scale * ssim * brightness_norm)
                 store(by_moments, first + 2 * width * height, scale * brightness)
+        # The lanes that a row's last packet shares with the one before count once.
+        errors[task] = total(qd.select(ramp(column, lanes) >= (column + lanes - 1) // lanes * lanes, error, 0.0))
 
 
 @simd_kernel
 def _backward(
     image: Floats,
     target: Floats,
+    weight: Floats,
     by_moments: Floats,
     upstream: Floats,
     taps: Floats,
@@ -117,7 +138,9 @@ def _backward(
         column, strip = locate(task, width, 0, lanes)
         top, zero = strip * strip_height, qd.Vector([0.0] * lanes)
         sums = [zero for _ in range(33)]
-        for row in range(top - 10, qd.min(top + strip_height, height)):
+        bottom = qd.min(top + strip_height, height)
+        needed = _is_near_weight(weight, column, top, bottom, width, 5, lanes)
+        for row in range(qd.select(needed, top - 10, bottom), bottom):
             start = _mirror(row + 5, height) * width
             along = [zero, zero, zero]
             for k in range(11):
@@ -130,11 +153,12 @@ def _backward(
                 sums[30 + i] = taps[10] * along[i]
             if row >= top:
                 first = row * width + column
-                total = sums[0] + sums[1] * load(image, first, lanes) - sums[2] * load(target, first, lanes)
-                store(gradient, first, upstream[0] * total / _edge_factor(column, row, width, height, lanes))
+                slope = sums[0] + sums[1] * load(image, first, lanes) - sums[2] * load(target, first, lanes)
+                store(gradient, first, upstream[0] * slope * _on_edges(0.5, column, row, width, height, lanes))
 
 
 def _strips(image: Tensor) -> tuple[int, ...]:
+    """The kernels' (strip_height, height, width, count, lanes)."""
     width, _, count, lanes = pixel_packets(image[::_STRIP_HEIGHT].flatten(1))
     return _STRIP_HEIGHT, len(image), width, count, lanes
 
@@ -142,15 +166,16 @@ def _strips(image: Tensor) -> tuple[int, ...]:
 class _Dissimilarity(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, image: Tensor, target: Tensor, weight: Tensor) -> Tensor:
-        errors, by_moments = image.new_empty(image.numel()), image.new_empty(3 * image.numel())
-        _forward(*map(flat, (image, target, weight)), _taps(image.device), *_strips(image), errors, by_moments)
-        ctx.save_for_backward(image, target, by_moments)
+        strips = _strips(image)
+        errors, by_moments = image.new_empty(strips[-2]), image.new_zeros(3 * image.numel())
+        _forward(*map(flat, (image, target, weight)), _taps(image.device), *strips, errors, by_moments)
+        ctx.save_for_backward(image, target, weight, by_moments)
         return errors.sum()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         image = ctx.saved_tensors[0]
-        gradient = image.new_empty(image.shape)
+        gradient = image.new_zeros(image.shape)
         _backward(*map(flat, (*ctx.saved_tensors, grad)), _taps(image.device), *_strips(image), flat(gradient))
         return gradient, None, None
 
@@ -160,6 +185,6 @@ def dissimilarity(image: Tensor, target: Tensor, weight: Tensor) -> Tensor:
 
     Args:
         image, target: [H, W, 3] float32 in 0..1. Below 6 pixels a side the mirroring is approximate.
-        weight: [H, W].
+        weight: [H, W] not negative.
     """
     return _Dissimilarity.apply(image, target, weight)

@@ -41,6 +41,8 @@ def test_relative_squared_error_matches_twin(device, masked):
 def test_fused_dissimilarity_matches_kornia(device, masked):
     pytest.importorskip("kornia")
     photos, masks = images(3), images() if masked else [None, None]
+    if masked:  # Whole strips without weight, which still get a gradient from their neighbours.
+        masks[0][32:96] = masks[0][:, 10:27] = 0
     assert_same_with_gradients(
         lambda *colors: structural_dissimilarity(step(device, colors, photos, masks)),
         lambda *colors: structural_dissimilarity(step("cpu", colors, photos, masks), fused=False),
