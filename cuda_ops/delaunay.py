@@ -5,7 +5,8 @@ each site cuts its own cell out of a box with exact predicates, so all sites agr
 star: a triangle of neighbours, and its sphere through the site, for each corner of the cell. The nearest sites cut
 first. Spheres that reach beyond them are then checked against a tree of all sites.
 
-Of N sites, neighbours N to N + 5 are the site's mirror images in the walls of the box.
+Of N sites, neighbours N to N + 5 are the site's mirror images in the walls of the box. A worker keeps slot s of its
+star at `base + s * lanes` in the scratch arrays.
 """
 
 import math
@@ -178,7 +179,10 @@ def _build_star(
     spheres: Array,
     removed: Array,
 ) -> qd.i32:
-    """Returns the number of triangles: 0 if a repeat hides the site, and above the capacity if they do not fit."""
+    """Cut a site's cell. Row `place` of `nearest` has every site within `reach`, as positions in `rows`.
+
+    Returns the number of triangles: 0 if a repeat hides the site, and above the capacity if they do not fit.
+    """
     origin, num_sites, num_leaves = points[site], rows.shape[0], boxes.shape[0] // 2
     for octant in range(8):
         x, y, z = [num_sites + 2 * axis + (octant >> axis & 1) for axis in range(3)]
@@ -272,14 +276,14 @@ def _find_tetrahedra(
                         corners = triangles[base + slot * lanes].xyz
                         is_site = corners < num_sites
                         is_inside = qd.Vector([inside[corners[corner]] for corner in range(3)]) != 0
-                        counts_here = crossing_only == 0
+                        is_asked_for = crossing_only == 0
                         if crossing_only and (is_site & (is_inside == 0)).any():
-                            counts_here = True
+                            is_asked_for = True
                             for corner in qd.static(range(3)):
                                 if is_inside[corner]:
                                     wanted[corners[corner]] = 1
                         # A tetrahedron belongs to its lowest inside corner.
-                        is_owned = counts_here & is_site.all() & ((is_inside == 0) | (corners > site)).all()
+                        is_owned = is_asked_for & is_site.all() & ((is_inside == 0) | (corners > site)).all()
                         triangles[base + num_owned * lanes] = qd.math.ivec4(site, corners)
                         num_owned += qd.i32(is_owned)
                     start = qd.atomic_add(num_found[0], num_owned)
@@ -293,13 +297,16 @@ def _find_tetrahedra(
 def _mark_surface(sites: Vectors, nearest: Ints2, adjacent: Ints2, radii: Floats, inside: Ints, wanted: Ints) -> None:
     """Mark the inside sites that have an outside neighbour, or whose cells may have neighbours that are not listed."""
     for site in range(sites.shape[0]):
+        for i in range(adjacent.shape[1]):
+            other = adjacent[site, i]
+            if inside[other] != inside[site]:
+                wanted[qd.select(inside[site], site, other)] = 1
         if inside[site]:
-            farthest, all_inside = 0.0, 1
+            farthest = 0.0
             for i in range(nearest.shape[1]):
                 farthest = qd.max(farthest, (sites[nearest[site, i]] - sites[site]).norm_sqr())
-            for i in range(adjacent.shape[1]):
-                all_inside &= inside[adjacent[site, i]]
-            wanted[site] = qd.i32(not all_inside or 4 * radii[site] ** 2 >= farthest)
+            if 4 * radii[site] ** 2 >= farthest:
+                wanted[site] = 1
 
 
 @kernel
@@ -347,8 +354,8 @@ def delaunay_tetrahedra(voronoi: Voronoi, sdf: Tensor | None = None) -> Tensor:
     tree = rows, build_boxes(ordered, ordered, _LEAF_SIZE), _LEAF_SIZE
     search = NeighborTree(ordered, coherent=True)  # The diagram's lists need not be centred on the sites.
 
-    wanted = torch.ones_like(rows) if sdf is None else (sdf < 0).int()
-    inside = torch.nn.functional.pad(wanted, (0, 6))
+    wanted = torch.full_like(rows, sdf is None)
+    inside = torch.nn.functional.pad(wanted if sdf is None else (sdf < 0).int(), (0, 6))
     if sdf is not None:
         _mark_surface(sites, voronoi.nearest, voronoi.adjacent, voronoi.radii, inside, wanted)
 

@@ -30,6 +30,15 @@ def _outside_bits(ray: qd.math.vec3, width: qd.i32, height: qd.i32) -> qd.i32:
     return qd.cast(beyond, qd.i32).dot(qd.Vector([1, 2, 4, 8, 16]))
 
 
+@qd.func
+def _raise_to(buffer: Array, x: qd.i32, y: qd.i32, value: qd.f32) -> None:
+    """An atomic maximum of positive floats, which order as their bits do."""
+    bits, held = qd.bit_cast(value, qd.i32), buffer[y, x]
+    while bits > held:  # With `atomic_max`, software Vulkan stops after two pixels of a face.
+        found = qd.atomic_cas(buffer[y, x], held, bits)
+        held = qd.select(found == held, bits, found)
+
+
 @kernel
 def _rasterise(faces: Ints2, rays: Vectors, cells: Ints2, behind: qd.i32, buffer: Ints2) -> None:
     for face in range(faces.shape[0]):
@@ -50,9 +59,8 @@ def _rasterise(faces: Ints2, rays: Vectors, cells: Ints2, behind: qd.i32, buffer
                 for y in range(top, bottom):
                     for x in range(left, right):
                         weights = edges @ qd.cast(qd.math.vec3(x + 0.5, y + 0.5, 1.0), qd.f64)
-                        bits = qd.bit_cast(qd.f32(weights.sum()), qd.i32)  # Positive floats order as integers do.
-                        if (weights.min() >= -1e-9 * weights.sum()) & (bits > buffer[y, x]):
-                            qd.atomic_max(buffer[y, x], bits)
+                        if weights.min() >= -1e-9 * weights.sum():
+                            _raise_to(buffer, x, y, qd.f32(weights.sum()))
 
 
 @qd.func

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.spatial import Delaunay
 from scipy.spatial.transform import Rotation
 
-from cuda_ops import delaunay
+from cuda_ops import delaunay, runtime
 from cuda_ops.delaunay import delaunay_tetrahedra
 from cuda_ops.marching_tetrahedra import marching_tetrahedra
 from cuda_ops.voronoi import Voronoi, tessellate
@@ -39,10 +39,10 @@ def lattice(side):
     return torch.cartesian_prod(*[torch.linspace(-0.5, 0.5, side)] * 3)
 
 
-def graded(count):
-    """Random sites, most of them in a thin shell."""
-    shell = torch.nn.functional.normalize(torch.randn(count, 3)) * (0.3 + 0.01 * torch.randn(count, 1))
-    sites = torch.cat([shell, torch.rand(count // 5, 3) - 0.5])
+def graded(count, thickness):
+    """Random sites, most of them in a shell."""
+    shell = torch.nn.functional.normalize(torch.randn(count, 3)) * (0.3 + thickness * torch.randn(count, 1))
+    sites = torch.cat([shell.clamp(-0.5, 0.5), torch.rand(count // 5, 3) - 0.5])
     return (sites * 2**24).round() / 2**24
 
 
@@ -58,9 +58,11 @@ DEGENERATE = {
 }
 
 
-@pytest.mark.parametrize("make", [lambda: torch.rand(1500, 3) - 0.5, lambda: graded(1500)], ids=["uniform", "graded"])
-def test_agrees_with_qhull(device, make):
-    sites = make()
+@pytest.mark.parametrize("thickness", [0.1, 0.01])
+def test_agrees_with_qhull(device, thickness):
+    if thickness < 0.1 and runtime.backend(device) == "vulkan":
+        pytest.skip("Mesa ends a thread's loops after 65,535 turns, too few for a site with 50 neighbours")
+    sites = graded(1500, thickness)
     tetrahedra = delaunay_tetrahedra(blank_diagram(sites, device)).cpu()
     expected = Delaunay(sites.double().numpy()).simplices
     reach = np.abs(reference.circumcenters(sites, expected)).max(1)
@@ -69,7 +71,7 @@ def test_agrees_with_qhull(device, make):
 
 
 def test_crossing_tetrahedra_are_found_even_where_the_diagram_misses_the_surface(device):
-    sites = graded(1500)
+    sites = graded(1500, 0.1)
     sdf = sites.norm(dim=1) - 0.3
     voronoi = tessellate(sites.to(device), torch.full((3,), -0.5), torch.full((3,), 0.5))
     expected = as_set(crossing(delaunay_tetrahedra(voronoi).cpu(), sdf))
@@ -110,7 +112,7 @@ def test_random_signs_on_degenerate_sites_give_a_closed_manifold(device, kind):
         inner = DEGENERATE[kind]()
         sites = torch.cat([inner, cage])
         sdf = torch.cat([torch.randn(len(inner)).round() - 0.5 * seed, torch.ones(len(cage))])
-        voronoi = blank_diagram(sites, device, half_side=2.0)
+        voronoi = tessellate(sites.to(device), torch.full((3,), -1.0), torch.ones(3))
         tetrahedra = delaunay_tetrahedra(voronoi, sdf.to(device))
         assert as_set(tetrahedra) == as_set(crossing(delaunay_tetrahedra(voronoi).cpu(), sdf))
         vertices, faces = marching_tetrahedra(voronoi.sites, sdf.to(device), tetrahedra)
