@@ -14,6 +14,13 @@ hydra:
   job:
     name: eval
   output_subdir: null # metrics.json records the protocol.
+  hydra_logging:
+    formatters:
+      simple:
+        format: "%(message)s"
+    loggers: # The model hub's client logs every request.
+      httpx: { level: WARNING }
+      httpx2: { level: WARNING }
   run:
     dir: ${hydra.sweep.dir}/${hydra.sweep.subdir}
   sweep:
@@ -24,6 +31,7 @@ hydra:
       Score a run, a mesh or a point cloud, and write metrics.json to hydra.run.dir.
 
         eval.py run=RUN_DIR
+        eval.py run=RUN_DIR protocol=images [protocol.views=[NAME,NAME]]
         eval.py protocol=points mesh=FILE reference=FILE
         eval.py protocol=points mesh=FILE data.root=ROOT data.scene=CLASS/MODEL
         eval.py protocol=dtu mesh=FILE data.root=ROOT data.scene=scan24

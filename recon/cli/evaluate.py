@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from recon.cli.app import CONFIG_DIR, build, make_paths_absolute, run_app
 from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
+from recon.training.loading import TrainedRun
 from recon.training.run_folder import RunFolder
 from recon.training.scoring import summarise
 
@@ -22,10 +23,32 @@ def main() -> None:
 
 def _evaluate(cfg: DictConfig) -> float:
     make_paths_absolute(cfg)
-    if not cfg.run and not cfg.mesh:
-        raise ReconError("There is nothing to score. Give run=RUN_DIR or mesh=FILE.")
     hydra = HydraConfig.get()
     typed_keys = {re.split("[=@]", override.lstrip("+~"))[0] for override in hydra.overrides.task}
+    output_dir = Path(hydra.runtime.output_dir)
+    score = _score_images if hydra.runtime.choices["protocol"] == "images" else _score_surface
+    metrics, headline = score(cfg, typed_keys, output_dir)
+    print(f"{summarise(metrics)}\nWritten to {output_dir / 'metrics.json'}")
+    return metrics[headline]
+
+
+def _score_images(cfg: DictConfig, typed_keys: set[str], output_dir: Path) -> tuple[dict[str, Any], str]:
+    unused = {key for key in typed_keys if key.split(".")[0] in ("mesh", "reference", "trajectory", "data")}
+    if unused := unused - {"data.path"}:
+        raise ReconError(
+            f"protocol=images compares a run's renders with its own photos, so it has no use for {min(unused)}=. "
+            "Give run=RUN_DIR alone, and data.path=PATH if the photos have moved."
+        )
+    if not cfg.run:
+        raise ReconError("protocol=images has nothing to render. Give run=RUN_DIR.")
+    protocol = build(cfg, "protocol")
+    run = TrainedRun.open(RunFolder(protocol.run), CONFIG_DIR, Path(cfg.data.path) if cfg.data.path else None)
+    return protocol.score(run, output_dir), protocol.headline
+
+
+def _score_surface(cfg: DictConfig, typed_keys: set[str], output_dir: Path) -> tuple[dict[str, Any], str]:
+    if not cfg.run and not cfg.mesh:
+        raise ReconError("There is nothing to score. Give run=RUN_DIR or mesh=FILE.")
     run_config: dict[str, Any] = {}
     if cfg.run:
         run = RunFolder(Path(cfg.run))
@@ -34,17 +57,14 @@ def _evaluate(cfg: DictConfig) -> float:
             run.require_mesh()
             cfg.mesh = str(run.mesh_path)
         _inherit_reference(cfg, run_config, typed_keys)
-    if hydra.runtime.choices["protocol"] == "auto":
+    if HydraConfig.get().runtime.choices["protocol"] == "auto":
         _choose_protocol(cfg, run_config.get("protocol", {}), typed_keys)
 
     protocol = build(cfg, "protocol")
     if cfg.trajectory and protocol.name != "tnt":
         raise ReconError(f"protocol={protocol.name} aligns nothing, so it has no use for trajectory=. Drop it.")
     mesh = read_geometry(Path(cfg.mesh))
-    output_dir = Path(hydra.runtime.output_dir)
-    metrics = protocol.prepare(required=True).score(mesh, output_dir, source=Path(cfg.mesh))
-    print(f"{summarise(metrics)}\nWritten to {output_dir / 'metrics.json'}")
-    return metrics[protocol.headline]
+    return protocol.prepare(required=True).score(mesh, output_dir, source=Path(cfg.mesh)), protocol.headline
 
 
 def _inherit_reference(cfg: DictConfig, run_config: dict[str, Any], typed_keys: set[str]) -> None:
@@ -61,7 +81,7 @@ def _inherit_reference(cfg: DictConfig, run_config: dict[str, Any], typed_keys: 
 def _choose_protocol(cfg: DictConfig, stored: dict[str, Any], typed_keys: set[str]) -> None:
     """Replace protocol=auto by the run's protocol, or by `points`, keeping the settings that were typed."""
     # Only values come from run.json. Its `_target_` could name any code.
-    files = {path.stem: path for path in (CONFIG_DIR / "protocol").glob("*.yaml")}
+    files = {path.stem: path for path in (CONFIG_DIR / "protocol").glob("*.yaml") if path.stem != "images"}
     name = stored.get("name", "points")
     if name not in files:
         raise ReconError(f"{cfg.run} names the unknown protocol '{name}'. Choose one with protocol=NAME.")

@@ -14,7 +14,21 @@ _SUMMARY_ROWS = {
 
 
 def summarise(metrics: dict[str, Any]) -> str:
-    """Summarise what `Scorer.score` returned."""
+    """Summarise the content of a metrics.json."""
+    lines = _image_lines(metrics) if metrics["protocol"]["name"] == "images" else _surface_lines(metrics)
+    return "\n".join([*lines, *(f"Warning: {warning}" for warning in metrics["warnings"])])
+
+
+def _image_lines(metrics: dict[str, Any]) -> list[str]:
+    record = metrics["protocol"]
+    counts = {"held-out": record["num_held_out"], "training": record["num_training"]}
+    views = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+    where = f", within masks eroded by {record['mask_erosion']} pixels" if record["masked"] else ""
+    rows = (f"  {key.upper():<13}{metrics[key]:.4g}" for key in ("psnr", "ssim", "lpips") if key in metrics)
+    return [f"Scores by protocol=images on {views} views at level {record['level']}{where}", *rows]
+
+
+def _surface_lines(metrics: dict[str, Any]) -> list[str]:
     record = metrics["protocol"]
     variant = [
         f"{key}={record[key]}" for key in ("variant", "cull", "mesh_points", "tau", "alignment") if key in record
@@ -32,4 +46,4 @@ def summarise(metrics: dict[str, Any]) -> str:
                 cells.append(f"{word} {metrics[key]:.4g}")
         if cells:
             lines.append(f"  {label:<13}{'  '.join(cells).rstrip()}")
-    return "\n".join([*lines, *(f"Warning: {warning}" for warning in metrics["warnings"])])
+    return lines

@@ -1,0 +1,44 @@
+"""How closely a render matches its photo."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.ndimage import distance_transform_edt
+from torch import Tensor
+
+# From two [1, 3, H, W] images in 0..1, and the [H, W] boolean mask if there is one, to their distance.
+Perceptual = Callable[[Tensor, Tensor, Tensor | None], float]
+
+MIN_SIDE = 16  # What the SSIM's window and the poolings of LPIPS need.
+_WINDOW = 11
+_INNER = (slice(_WINDOW // 2, -(_WINDOW // 2)),) * 2  # The pixels around which the window fits.
+
+
+def eroded(mask: np.ndarray, radius: int) -> np.ndarray:
+    """The part of a boolean [H, W] mask that is over `radius` pixels from the background. The image's edge is none."""
+    return mask if mask.all() or not radius else distance_transform_edt(mask) > radius
+
+
+def score_image(
+    render: Tensor, photo: Tensor, mask: Tensor | None, perceptual: Perceptual | None = None
+) -> dict[str, float] | None:
+    """`psnr`, `ssim` and, given its network, `lpips`; or None if the mask leaves nothing to score.
+
+    Args:
+        render, photo: [H, W, 3] float32, with sides of at least MIN_SIDE. The render is clipped to 0..1.
+        mask: [H, W] boolean. Both images are black outside it, so that no window sees the background.
+    """
+    from kornia.metrics import ssim
+
+    inside = torch.ones_like(photo[..., 0], dtype=torch.bool) if mask is None else mask
+    if not inside[_INNER].any():
+        return None
+    x, y = ((image.clamp(0, 1).permute(2, 0, 1) * inside).contiguous()[None] for image in (render, photo))
+    squared_error = (x - y).square()[0].mean(dim=0)[inside].mean()
+    similarity = ssim(x, y, _WINDOW, eps=0.0, padding="valid")[0].mean(dim=0)
+    scores = {
+        "psnr": float(-10 * squared_error.clamp_min(1e-10).log10()),  # JSON has no infinity.
+        "ssim": float(similarity[inside[_INNER]].mean()),
+    }
+    return scores | {"lpips": perceptual(x, y, mask)} if perceptual else scores
