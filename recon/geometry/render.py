@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from cuda_ops.blending import Hits, blend
 from recon.geometry.camera import Camera
@@ -19,7 +20,7 @@ class Render:
         z_depth: [H, W] of the surface in the working frame, and 0 where there is none.
         hits: The K stretches of rays inside the M cells that were met, front to back.
         weights: [K] each hit's share of its pixel.
-        cell_normals: [M, 3] outward unit normals, in world axes.
+        cell_normals: [M, 3] outward, in world axes, of any length.
     """
 
     camera: Camera
@@ -32,5 +33,5 @@ class Render:
 
     @cached_property
     def normal(self) -> Tensor:
-        """[H, W, 3] the blend of the cells' normals, which is at most as long as the pixel is opaque."""
-        return blend(self.hits, self.weights, self.cell_normals)
+        """[H, W, 3] the blend of the cells' unit normals, which is at most as long as the pixel is opaque."""
+        return blend(self.hits, self.weights, normalize(self.cell_normals))

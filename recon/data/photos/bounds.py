@@ -6,6 +6,7 @@ import numpy as np
 
 from recon.geometry import Bounds, Camera
 
+MAX_SILHOUETTES = 64
 _MARGIN = 0.05  # Added on every side, as a share of the longest.
 _GRID_SIDE = 40
 _NUM_CARVINGS = 3
@@ -20,8 +21,6 @@ class EmptyHullError(ValueError):
 
 def bounds_from_masks(silhouettes: Sequence[Silhouette]) -> Bounds | None:
     """The box of the visual hull, or None if the masks do not enclose one."""
-    from scipy.ndimage import distance_transform_edt
-
     silhouettes = [(camera, mask) for camera, mask in silhouettes if mask.any()]  # Shrinking can lose a speck.
     if len(silhouettes) < 2:
         return None
@@ -30,17 +29,35 @@ def bounds_from_masks(silhouettes: Sequence[Silhouette]) -> Bounds | None:
     focus = _meeting_point(cameras, centroids)
     if focus is None:
         return None
-    gaps = [distance_transform_edt(~mask) for _, mask in silhouettes]
+    masks = Masks(silhouettes)
     reach = max(np.linalg.norm(camera.center - focus) for camera in cameras)
     lower, upper = focus - reach, focus + reach
     for _ in range(_NUM_CARVINGS):
-        cell = (upper - lower) / _GRID_SIDE
-        centers = lower + cell * (np.indices([_GRID_SIDE] * 3).reshape(3, -1).T + 0.5)
-        support = _count_support(centers, float(np.linalg.norm(cell)) / 2, cameras, gaps)
-        hull = centers[_grow_hull(support.reshape([_GRID_SIDE] * 3), len(cameras)).ravel()]
+        cell, centers = (upper - lower) / _GRID_SIDE, grid_centers(lower, upper, (_GRID_SIDE,) * 3)
+        hull = centers[masks.hull(centers, float(np.linalg.norm(cell)) / 2)]
         lower, upper = hull.min(axis=0) - cell / 2, hull.max(axis=0) + cell / 2
     is_enclosed = (abs(np.stack([lower, upper]) - focus) < 0.99 * reach).all()
     return _with_margin(lower, upper, "masks") if is_enclosed else None
+
+
+def grid_centers(lower: np.ndarray, upper: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """[X, Y, Z, 3] the centres of the cells that fill a box."""
+    return lower + (upper - lower) / shape * (np.moveaxis(np.indices(shape), 0, -1) + 0.5)
+
+
+class Masks:
+    """Silhouettes, ready to carve grids."""
+
+    def __init__(self, silhouettes: Sequence[Silhouette]) -> None:
+        from scipy.ndimage import distance_transform_edt
+
+        self._cameras = [camera for camera, _ in silhouettes]
+        self._gaps = [distance_transform_edt(~mask) for _, mask in silhouettes]
+
+    def hull(self, centers: np.ndarray, radius: float) -> np.ndarray:
+        """[X, Y, Z] whether the ball about each of a grid's [X, Y, Z, 3] centres may touch the object."""
+        support = _count_support(centers.reshape(-1, 3), radius, self._cameras, self._gaps)
+        return _grow_hull(support.reshape(centers.shape[:3]), len(self._cameras))
 
 
 def _count_support(centers: np.ndarray, radius: float, cameras: list[Camera], gaps: list[np.ndarray]) -> np.ndarray:
@@ -53,7 +70,7 @@ def _count_support(centers: np.ndarray, radius: float, cameras: list[Camera], ga
     for camera, gap in zip(cameras, gaps, strict=True):
         alive = np.flatnonzero(num_against <= len(cameras) // _VIEWS_PER_VETO)
         pixels, z_depth = camera.project(centers[alive])
-        pixel_radius = radius * camera.focal.max() / np.maximum(z_depth, radius) + 1
+        pixel_radius = radius * camera.focal.max() / np.maximum(z_depth, radius + 1e-30) + 1
         inside = pixels.clip(0.5, np.subtract(camera.size, 0.5))
         overhang = np.hypot(*(pixels - inside).T)
         column, row = inside.astype(int).T

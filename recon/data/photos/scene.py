@@ -8,7 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.data.photos.bounds import EmptyHullError, bounds_from_cameras, bounds_from_masks, bounds_from_points
+from recon.data.photos.bounds import (
+    MAX_SILHOUETTES,
+    EmptyHullError,
+    bounds_from_cameras,
+    bounds_from_masks,
+    bounds_from_points,
+)
 from recon.data.photos.capture import Capture, Frame
 from recon.data.photos.layouts import read_capture
 from recon.data.photos.views import CheckedFrame, check_frames
@@ -16,8 +22,6 @@ from recon.errors import ReconError
 from recon.geometry import Bounds, PhotoScene, PointCloud, View
 
 log = logging.getLogger(__name__)
-
-_MAX_SILHOUETTES = 64
 
 
 def read_photo_scene(
@@ -81,7 +85,7 @@ def _find_bounds(frames: list[CheckedFrame], points: PointCloud | None, camera_f
     bounds = None
     if frames[0].small_mask is not None:
         # In random order, each view cuts away much that the ones before it left.
-        chosen = np.random.default_rng(0).permutation(len(frames))[:_MAX_SILHOUETTES]
+        chosen = np.random.default_rng(0).permutation(len(frames))[:MAX_SILHOUETTES]
         try:
             bounds = bounds_from_masks([frames[index].silhouette() for index in chosen])
         except EmptyHullError:

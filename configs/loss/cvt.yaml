@@ -1,0 +1,51 @@
+color:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.photometric.relative_squared_error
+  weight: [5,10]
+mask:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.photometric.mask_error
+  weight: [5,0.1]
+structure:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.photometric.structural_dissimilarity
+  weight: 0
+planar_zncc:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.multi_view.planar_zncc
+  weight: [0.1,10]
+  stop: 0.96
+nonplanar_zncc:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.multi_view.nonplanar_zncc
+  weight: [0.1,10]
+  start: 0.96
+depth_smoothness:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.depth.depth_smoothness
+  weight: 1.0
+centroidal:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.sites.centroidal
+  weight: 1.0
+  stop: 0.9
+sdf_smoothness:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.sites.sdf_smoothness
+  weight: [0.8,0.2]
+normal_smoothness:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.sites.normal_smoothness
+  weight: [0.05,0.1]
+eikonal:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.sites.eikonal
+  weight: 0.005
+feature_smoothness:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.sites.feature_smoothness
+  weight: 0.05
+probe_smoothness:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.sites.probe_smoothness
+  weight: [0.1,1]

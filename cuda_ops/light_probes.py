@@ -1,0 +1,169 @@
+"""What a cell's decoder is told about the view: two grids of spherical harmonics, and the angle of incidence.
+
+A grid of side S spans the working frame's cube, with (S + 1)³ nodes of 4 channels of 16 coefficients.
+"""
+
+from typing import Any
+
+import quadrants as qd
+import torch
+from torch import Tensor
+
+from cuda_ops.lanes import total
+from cuda_ops.runtime import Array, Floats, Floats2, Static, Value, Wides, backend, simd_kernel
+from cuda_ops.spherical_harmonics import harmonics, harmonics_slope
+
+
+@qd.func
+def _corners(sites: Array, cell: qd.i32, side: qd.i32) -> Value:
+    """The lowest node around a site, and the site's position from 0 to 1 beyond it on each axis."""
+    x, y, z = [qd.min(qd.max(sites[cell, axis] + 0.5, 0.0), 0.999999) * side for axis in range(3)]
+    node = (qd.i32(x) * (side + 1) + qd.i32(y)) * (side + 1) + qd.i32(z)
+    return node, x - qd.floor(x), y - qd.floor(y), z - qd.floor(z)
+
+
+@qd.func
+def _node(lowest: qd.i32, side: qd.i32, corner: Static) -> qd.i32:
+    return lowest + ((corner >> 2) * (side + 1) + (corner >> 1 & 1)) * (side + 1) + (corner & 1)
+
+
+@qd.func
+def _share(x: qd.f32, y: qd.f32, z: qd.f32, corner: Static) -> qd.f32:
+    return (x if qd.static(corner & 4) else 1 - x) * (y if qd.static(corner & 2) else 1 - y) * (
+        z if qd.static(corner & 1) else 1 - z
+    )
+
+
+@qd.func
+def _coefficients(probes: Array, sites: Array, cell: qd.i32, side: qd.i32, grid: Static, channel: Static) -> Value:
+    lowest, x, y, z = _corners(sites, cell, side)
+    blended = qd.Vector([0.0] * 16)
+    for corner in qd.static(range(8)):
+        blended = blended + _share(x, y, z, corner) * probes[8 * _node(lowest, side, corner) + 4 * grid + channel]
+    return blended
+
+
+@qd.func
+def _unit(x: qd.f32, y: qd.f32, z: qd.f32) -> Value:
+    scale = 1 / qd.sqrt(x * x + y * y + z * z + 1e-20)
+    return x * scale, y * scale, z * scale, scale
+
+
+@qd.func
+def _incident(sites: Array, camera: Array, cell: qd.i32) -> Value:
+    return _unit(sites[cell, 0] - camera[9], sites[cell, 1] - camera[10], sites[cell, 2] - camera[11])
+
+
+@simd_kernel
+def _describe(
+    sites: Floats2,
+    planes: Floats2,
+    probes: Wides,
+    camera: Floats,
+    side: qd.i32,
+    features: Floats2,
+    bases: Wides,
+    inputs: Floats2,
+) -> None:
+    for cell in range(sites.shape[0]):
+        vx, vy, vz, _ = _incident(sites, camera, cell)
+        nx, ny, nz, _ = _unit(planes[cell, 0], planes[cell, 1], planes[cell, 2])
+        cosine = nx * vx + ny * vy + nz * vz
+        basis = [harmonics(vx, vy, vz), harmonics(vx - 2 * cosine * nx, vy - 2 * cosine * ny, vz - 2 * cosine * nz)]
+        sums = [total(basis[k // 4] * _coefficients(probes, sites, cell, side, k // 4, k % 4)) for k in range(8)]
+        bases[2 * cell], bases[2 * cell + 1] = basis[0], basis[1]
+        for c in qd.static(range(4)):
+            inputs[cell, c], inputs[cell, 12 + c] = features[cell, c], cosine ** (c + 1)
+            inputs[cell, 4 + c], inputs[cell, 8 + c] = sums[c], sums[4 + c]
+
+
+@simd_kernel
+def _normals_backward(
+    sites: Floats2, planes: Floats2, probes: Wides, camera: Floats, side: qd.i32, grad: Floats2, grad_planes: Floats2
+) -> None:
+    for cell in range(sites.shape[0]):
+        vx, vy, vz, _ = _incident(sites, camera, cell)
+        nx, ny, nz, scale = _unit(planes[cell, 0], planes[cell, 1], planes[cell, 2])
+        c = nx * vx + ny * vy + nz * vz
+        grad_basis = qd.Vector([0.0] * 16)
+        for channel in qd.static(range(4)):
+            grad_basis = grad_basis + grad[cell, 8 + channel] * _coefficients(probes, sites, cell, side, 1, channel)
+        wx, wy, wz = harmonics_slope(vx - 2 * c * nx, vy - 2 * c * ny, vz - 2 * c * nz, grad_basis)
+        grad_cosine = grad[cell, 12] + c * (2 * grad[cell, 13] + c * (3 * grad[cell, 14] + 4 * c * grad[cell, 15]))
+        grad_cosine = grad_cosine - 2 * (wx * nx + wy * ny + wz * nz)
+        x, y, z = grad_cosine * vx - 2 * c * wx, grad_cosine * vy - 2 * c * wy, grad_cosine * vz - 2 * c * wz
+        along = x * nx + y * ny + z * nz
+        grad_planes[cell, 0], grad_planes[cell, 1] = scale * (x - along * nx), scale * (y - along * ny)
+        grad_planes[cell, 2], grad_planes[cell, 3] = scale * (z - along * nz), 0.0
+
+
+@simd_kernel
+def _probes_backward(
+    sites: Floats2,
+    bases: Floats2,
+    side: qd.i32,
+    grad: Floats2,
+    run: qd.i32,
+    num_threads: qd.i32,
+    lanes: Static,
+    grad_probes: Floats2,
+) -> None:
+    # Consecutive cells mostly lie between the same nodes, so a thread sums over a run of them before it writes.
+    qd.loop_config(block_dim=128 if lanes == 1 else 8)
+    for thread in range(num_threads):
+        first, row, column = (thread * lanes >> 7) * run, thread * lanes >> 4 & 7, thread * lanes & 15
+        sums = [qd.Vector([0.0] * lanes) for _ in range(8)]
+        last = qd.min(first + run, sites.shape[0]) - 1
+        lowest, x, y, z = _corners(sites, first, side)
+        for cell in range(first, last + 1):
+            basis = qd.Vector([bases[2 * cell + (row >> 2), column + lane] for lane in range(lanes)])
+            basis = basis * grad[cell, 4 + row]
+            for corner in qd.static(range(8)):
+                sums[corner] = sums[corner] + _share(x, y, z, corner) * basis
+            following, x, y, z = _corners(sites, qd.min(cell + 1, last), side)
+            if following != lowest or cell == last:
+                for corner in qd.static(range(8)):
+                    summed, target = sums[corner], 8 * _node(lowest, side, corner) + row
+                    for lane in range(lanes):
+                        qd.atomic_add(grad_probes[target, column + lane], summed[lane])
+                    sums[corner] = qd.Vector([0.0] * lanes)
+            lowest = following
+
+
+class _DecoderInputs(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, planes: Tensor, probes: Tensor, sites: Tensor, camera: Tensor) -> Tensor:
+        bases, inputs = sites.new_empty(2 * len(sites), 16), sites.new_empty(len(sites), 16)
+        _describe(sites, planes, probes.view(-1, 16), camera, len(probes) - 1, features, bases, inputs)
+        ctx.save_for_backward(sites, planes, probes, camera, bases)
+        return inputs
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        sites, planes, probes, camera, bases = ctx.saved_tensors
+        grad, side = grad.contiguous(), len(probes) - 1
+        grad_planes, grad_probes = None, torch.zeros_like(probes)
+        if ctx.needs_input_grad[1]:
+            grad_planes = torch.empty_like(planes)
+            _normals_backward(sites, planes, probes.view(-1, 16), camera, side, grad, grad_planes)
+        run, lanes = (512, 16) if backend(sites.device) == "cpu" else (64, 1)
+        num_threads = -(-len(sites) // run) * 128 // lanes
+        _probes_backward(sites, bases, side, grad, run, num_threads, lanes, grad_probes.view(-1, 16))
+        return grad[:, :4], grad_planes, grad_probes, None, None
+
+
+def decoder_inputs(sites: Tensor, planes: Tensor, features: Tensor, probes: Tensor, camera: Tensor) -> Tensor:
+    """CVTSplat, eq. 27. It is fastest if the sites follow a Hilbert curve through the grids' cube.
+
+    Args:
+        sites: [M, 3] in the working frame.
+        planes: [M, 4], whose first three columns are the normal, of any length.
+        features: [M, 4].
+        probes: [S + 1, S + 1, S + 1, 2, 4, 16], a whole tensor: the grids for the incident and reflected directions.
+        camera: From `pack_camera`.
+
+    Returns:
+        [M, 16] the features, both grids' channels, and the first four powers of the cosine between the normal and
+        the incident direction. Differentiable in the planes, features and probes.
+    """
+    return _DecoderInputs.apply(features.contiguous(), planes.contiguous(), probes, sites.contiguous(), camera)

@@ -1,0 +1,166 @@
+"""Gaussian smoothing of values on scattered sites, and the gradient of the result (CVTSplat, section 4.1)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import quadrants as qd
+import torch
+from torch import Tensor
+
+from cuda_ops.lanes import decay, lowest, total
+from cuda_ops.runtime import Array, Floats, Floats2, Floats3, Ints2, Static, backend, kernel, simd_kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Stencil:
+    """Each site's weights on K sites, itself among them.
+
+    Attributes:
+        neighbors: [N, K] int32.
+        weights: [N, K] that give the smoothed value.
+        slopes: [N, 3, K] that give its gradient.
+    """
+
+    neighbors: Tensor
+    weights: Tensor
+    slopes: Tensor
+
+
+@simd_kernel
+def _weigh(
+    sites: Floats2,
+    volumes: Floats,
+    neighbors: Ints2,
+    width: qd.f32,
+    exact: qd.i32,
+    size: Static,
+    weights: Floats2,
+    slopes: Floats3,
+) -> None:
+    for site in range(sites.shape[0]):
+        rows = [neighbors[site, k] for k in range(size)]
+        x, y, z = [qd.Vector([sites[row, axis] for row in rows]) - sites[site, axis] for axis in range(3)]
+        squared = x * x + y * y + z * z
+        unit = 1 / (width * qd.sqrt(qd.max(-lowest(0 - squared), 1e-24)))
+        w = qd.Vector([volumes[row] for row in rows]) * decay(squared * (0.5 * unit * unit))
+        w = w / qd.max(total(w), 1e-37)
+        x, y, z = x * unit, y * unit, z * unit
+        mean_x, mean_y, mean_z = total(w * x), total(w * y), total(w * z)
+        x, y, z = x - mean_x, y - mean_y, z - mean_z
+        gx, gy, gz = w * x, w * y, w * z
+        if exact:
+            # The paper's formula takes the neighbours' covariance to be the kernel's. Least squares uses the real one.
+            xx, yy, zz = total(gx * x) + 1e-4, total(gy * y) + 1e-4, total(gz * z) + 1e-4
+            xy, xz, yz = total(gx * y), total(gx * z), total(gy * z)
+            a, b, c = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
+            d, e, f = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy
+            scale = 1 / qd.max(xx * a + xy * b + xz * c, 1e-12)
+            gx, gy, gz = (a * gx + b * gy + c * gz), (b * gx + d * gy + e * gz), (c * gx + e * gy + f * gz)
+            gx, gy, gz = gx * scale, gy * scale, gz * scale
+            w = w - (mean_x * gx + mean_y * gy + mean_z * gz)
+        gx, gy, gz = gx * unit, gy * unit, gz * unit
+        for k in qd.static(range(size)):
+            weights[site, k] = w[k]
+        for k in qd.static(range(size)):
+            slopes[site, 0, k] = gx[k]
+        for k in qd.static(range(size)):
+            slopes[site, 1, k] = gy[k]
+        for k in qd.static(range(size)):
+            slopes[site, 2, k] = gz[k]
+
+
+def gaussian_stencil(sites: Tensor, volumes: Tensor, neighbors: Tensor, width: float, exact: bool) -> Stencil:
+    """CVTSplat, eq. 16-18 and 66-71.
+
+    Args:
+        sites: [N, 3].
+        volumes: [N] of their cells.
+        neighbors: [N, K] int32, with K a power of two.
+        width: The Gaussian's deviation, as a share of the distance to the farthest neighbour.
+        exact: Correct the weights so that a linear field keeps its value and gradient, however uneven the sites.
+    """
+    neighbors, size = neighbors.contiguous(), neighbors.shape[1]
+    weights, slopes = sites.new_empty(len(sites), size), sites.new_empty(len(sites), 3, size)
+    _weigh(sites.contiguous(), volumes.contiguous(), neighbors, width, exact, size, weights, slopes)
+    return Stencil(neighbors, weights, slopes)
+
+
+@kernel
+def _planes(
+    neighbors: Ints2, weights: Floats2, slopes: Floats3, size: Static, raw: Floats, smooth: Floats, planes: Floats2
+) -> None:
+    for site in range(raw.shape[0]):
+        value = 0.0
+        for k in qd.static(range(size)):
+            value = value + weights[site, k] * raw[neighbors[site, k]]
+        smooth[site] = value
+    for site in range(raw.shape[0]):
+        gradient = qd.math.vec3(0.0)
+        for k in qd.static(range(size)):
+            rise = smooth[neighbors[site, k]] - smooth[site]  # The slopes sum to zero, and this keeps precision.
+            gradient = gradient + rise * qd.Vector([slopes[site, axis, k] for axis in range(3)])
+        for axis in qd.static(range(3)):
+            planes[site, axis] = gradient[axis]
+        planes[site, 3] = smooth[site]
+
+
+@qd.func
+def _accumulate(totals: Array, part: qd.i32, row: qd.i32, value: qd.f32, is_own: Static) -> None:
+    if qd.static(is_own):
+        totals[part, row] = totals[part, row] + value
+    else:
+        qd.atomic_add(totals[0, row], value)
+
+
+@kernel
+def _planes_backward(
+    neighbors: Ints2,
+    weights: Floats2,
+    slopes: Floats3,
+    size: Static,
+    grad_planes: Floats2,
+    num_parts: qd.i32,
+    part_size: qd.i32,
+    is_own: Static,
+    grad_smooth: Floats2,
+    grad_raw: Floats2,
+) -> None:
+    # Atomics are slow on a CPU, so there each thread takes a part of the sites and adds to a row of its own.
+    qd.loop_config(block_dim=1 if is_own else 128)
+    for part in range(num_parts):
+        for site in range(part * part_size, qd.min((part + 1) * part_size, neighbors.shape[0])):
+            x, y, z = grad_planes[site, 0], grad_planes[site, 1], grad_planes[site, 2]
+            for k in qd.static(range(size)):
+                share = x * slopes[site, 0, k] + y * slopes[site, 1, k] + z * slopes[site, 2, k]
+                _accumulate(grad_smooth, part, neighbors[site, k], share, is_own)
+    qd.loop_config(block_dim=1 if is_own else 128)
+    for part in range(num_parts):
+        for site in range(part * part_size, qd.min((part + 1) * part_size, neighbors.shape[0])):
+            grad = grad_planes[site, 3]
+            for row in range(grad_smooth.shape[0]):
+                grad = grad + grad_smooth[row, site]
+            for k in qd.static(range(size)):
+                _accumulate(grad_raw, part, neighbors[site, k], grad * weights[site, k], is_own)
+
+
+class _Planes(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, raw: Tensor, stencil: Stencil) -> Tensor:
+        ctx.arrays = (stencil.neighbors, stencil.weights, stencil.slopes, stencil.neighbors.shape[1])
+        planes = raw.new_empty(len(raw), 4)
+        _planes(*ctx.arrays, raw, torch.empty_like(raw), planes)
+        return planes
+
+    @staticmethod
+    def backward(ctx: Any, grad_planes: Tensor) -> tuple[Tensor, None]:
+        num_sites, is_own = len(grad_planes), backend(grad_planes.device) == "cpu"
+        num_parts = min(torch.get_num_threads(), 16) if is_own else num_sites
+        grad_smooth, grad_raw = grad_planes.new_zeros(2, num_parts if is_own else 1, num_sites)
+        parts = (num_parts, -(-num_sites // num_parts), is_own)
+        _planes_backward(*ctx.arrays, grad_planes.contiguous(), *parts, grad_smooth, grad_raw)
+        return grad_raw.sum(dim=0), None
+
+
+def smooth_planes(stencil: Stencil, raw: Tensor) -> Tensor:
+    """[N, 4] the gradient of the smoothed [N] values, smoothed again, and then the smoothed value (eq. 21-22)."""
+    return _Planes.apply(raw.contiguous(), stencil)

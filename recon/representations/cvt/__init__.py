@@ -1,0 +1,1 @@
+"""CVTSplat: an SDF and an appearance on an adaptive centroidal Voronoi tessellation."""

@@ -1,0 +1,48 @@
+"""Moving sites and adding new ones. `planes` are the model's, [N, 4] and detached."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from cuda_ops.blending import blend
+from recon.geometry.render import Render
+from recon.representations.cvt.model import Cvt, Sites
+
+_SPLIT_OFFSET = 0.3  # Of a cell's size, from its site to each half's.
+
+
+def moved(sites: Sites, planes: Tensor, shifts: Tensor) -> Sites:
+    """Shift sites by [N, 3], and change their values so that the surface stays where it is."""
+    rises = (planes.index_select(0, sites.rows)[:, :3] * shifts) @ shifts.new_ones(3)
+    return replace(sites, positions=sites.positions + shifts, sdf=sites.sdf + rises)
+
+
+def split_largest(model: Cvt, sites: Sites, planes: Tensor, count: int, generator: torch.Generator) -> Sites:
+    """Halve the cells that are largest for their distance from the surface, among those beside a seen one."""
+    sizes = model.voronoi.volumes ** (1 / 3)
+    is_near_seen = model.is_seen.index_select(0, model.stencil.neighbors.view(-1)).view(len(sizes), -1).any(dim=1)
+    excess = sizes - model.settings.grading * planes[:, 3].abs() - ~is_near_seen * 10.0
+    parents = excess.topk(min(count, len(sizes)), sorted=False).indices.sort().values
+    directions = torch.randn(len(parents), 3, generator=generator, device=sizes.device)
+    offsets = _SPLIT_OFFSET * sizes[parents, None] * torch.nn.functional.normalize(directions)
+    shifts = torch.zeros_like(sites.positions).index_copy_(0, parents, -offsets)
+    return moved(sites + sites[parents], planes, torch.cat([shifts, offsets]))
+
+
+def add_at_pixels(sites: Sites, render: Render, count: int, generator: torch.Generator) -> Sites:
+    """Add sites on the surface behind random pixels, with those pixels' features (CVTSplat, section 5.3)."""
+    camera, hits, z_depth = render.camera, render.hits, render.z_depth.flatten()
+    valid = z_depth.nonzero()[:, 0]
+    if not len(valid):
+        return sites
+    pixels = valid[torch.randint(len(valid), (count,), generator=generator, device=valid.device)]
+    within = torch.rand(count, 2, generator=generator, device=valid.device)  # So that no two coincide.
+    planar = torch.stack([pixels % camera.size[0], pixels // camera.size[0]], dim=1) + within
+    planar = (planar - planar.new_tensor(camera.principal_point)) / planar.new_tensor(camera.focal)
+    rays = torch.nn.functional.pad(planar, (0, 1), value=1.0) @ planar.new_tensor(camera.rotation)
+    positions = planar.new_tensor(camera.center) + z_depth[pixels, None] * rays
+    features = blend(hits, render.weights, sites.features[hits.met]).flatten(0, 1)[pixels]
+    opacities = 1 - render.transmittance.flatten()[pixels, None]
+    rows = hits.met[hits.cells[hits.starts[pixels + 1] - 1]]
+    return sites + Sites(positions, torch.zeros_like(within[:, 0]), features / opacities, positions, sites.search_radii[rows], rows)

@@ -1,0 +1,152 @@
+"""The CVT's parameters, and how they become an image."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from cuda_ops.blending import blend, composite
+from cuda_ops.hilbert import hilbert_codes
+from cuda_ops.light_probes import decoder_inputs
+from cuda_ops.pinhole import pack_camera
+from cuda_ops.sdf_opacity import sdf_opacities
+from cuda_ops.smoothing import Stencil, gaussian_stencil, smooth_planes
+from cuda_ops.voronoi import Voronoi, tessellate
+from cuda_ops.voronoi_rasterizer import rasterize_cells
+from recon.geometry import Camera, PhotoScene
+from recon.geometry.render import Render
+from recon.representations.cvt.settings import CvtSettings
+from recon.representations.developer import Developer
+from recon.representations.gradients import scale_gradient
+from recon.representations.photo_model import PhotoModel
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """N sites with what they carry, on their way into a model.
+
+    Attributes:
+        positions: [N, 3].
+        sdf, features: [N] and [N, 4], before smoothing.
+        search_centers, search_radii: [N, 3] and [N] hints for `tessellate`.
+        rows: [N] int64, the model's site that each one comes from.
+    """
+
+    positions: Tensor
+    sdf: Tensor
+    features: Tensor
+    search_centers: Tensor
+    search_radii: Tensor
+    rows: Tensor
+
+    def __getitem__(self, rows: Tensor) -> "Sites":
+        return Sites(*(values.index_select(0, rows) for values in vars(self).values()))
+
+    def __add__(self, other: "Sites") -> "Sites":
+        return Sites(*map(torch.cat, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+class Cvt(PhotoModel):
+    """Voronoi cells in the scene's bounds, each with a linear SDF and a colour that depends on the view.
+
+    Attributes:
+        sites, sdf, features: [N, 3], [N] and [N, 4]. The SDF is negative inside, and is smoothed before any use.
+        probes: See `decoder_inputs`.
+        is_seen: [N] whether a training ray has met the cell since it last grew.
+        sharpness: The inverse of the surface's thickness.
+    """
+
+    search_centers: Tensor
+    search_radii: Tensor
+    is_seen: Tensor
+    box: Tensor
+
+    def __init__(self, scene: PhotoScene, settings: CvtSettings, sites: Tensor, sdf: Tensor, sharpness: float) -> None:
+        super().__init__(scene)
+        self.settings, self.sharpness = settings, sharpness
+        self.sites, self.sdf = nn.Parameter(sites), nn.Parameter(sdf)
+        self.features = nn.Parameter(0.01 * torch.randn(len(sites), 4))
+        self.probes = nn.Parameter(0.01 * torch.randn(*[settings.probe_side + 1] * 3, 2, 4, 16))
+        self.decoder = settings.decoder.build(16, 3, sites.device)
+        self.developer = Developer(len(scene.views), settings.environment_side)
+        self.register_buffer("search_centers", sites.clone())
+        self.register_buffer("search_radii", torch.zeros_like(sdf))
+        self.register_buffer("is_seen", torch.zeros_like(sdf, dtype=torch.bool))
+        self.register_buffer("box", torch.tensor([scene.bounds.lower.tolist(), scene.bounds.upper.tolist()]))
+        self.to(sites.device)
+        self._diagram: tuple[Voronoi, Stencil] | None = None
+
+    def get_extra_state(self) -> float:
+        return self.sharpness
+
+    def set_extra_state(self, state: float) -> None:
+        self.sharpness, self._diagram = state, None
+
+    @property
+    def voronoi(self) -> Voronoi:
+        return self._tessellated()[0]
+
+    @property
+    def stencil(self) -> Stencil:
+        return self._tessellated()[1]
+
+    def _tessellated(self) -> tuple[Voronoi, Stencil]:
+        if self._diagram is None or self._diagram[0].sites.device != self.sites.device:
+            settings = self.settings
+            voronoi = tessellate(self.sites, *self.box, centers=self.search_centers, search_radii=self.search_radii)
+            nearest = voronoi.nearest[:, : settings.stencil_size]
+            stencil = gaussian_stencil(
+                voronoi.sites, voronoi.volumes, nearest, settings.smoothing, settings.exact_gradients
+            )
+            self._diagram = voronoi, stencil
+        return self._diagram
+
+    def current_sites(self) -> Sites:
+        voronoi, rows = self.voronoi, torch.arange(len(self.sites), device=self.sites.device)
+        return Sites(
+            voronoi.sites, self.sdf.detach(), self.features.detach(), voronoi.centroids, voronoi.search_radii, rows
+        )
+
+    def set_sites(self, sites: Sites) -> Tensor:
+        """Replace the sites, in an order that keeps neighbours close in memory. Returns their `rows` in that order."""
+        self._diagram = None
+        corner = self.box.new_full((3,), -0.5)  # Of the probes' cube.
+        sites = sites[hilbert_codes(sites.positions, corner, -2 * corner[0], 10).int().argsort(stable=True)]
+        self.replace_tensors(
+            sites=sites.positions.clamp(*self.box),
+            sdf=sites.sdf,
+            features=sites.features,
+            search_centers=sites.search_centers,
+            search_radii=sites.search_radii,
+            is_seen=self.is_seen.index_select(0, sites.rows),
+        )
+        return sites.rows
+
+    def planes(self) -> Tensor:
+        """[N, 4] the smoothed SDF's gradient in each cell, and its value at the site."""
+        return smooth_planes(self.stencil, self.sdf)
+
+    def render(
+        self, camera: Camera, view_index: int | None = None, planes: Tensor | None = None, gain: float | None = None
+    ) -> Render:
+        """See `PhotoModel.render`.
+
+        Args:
+            planes: From `planes()`, to share it among several views.
+            gain: Multiply each cell's gradient by this, over its squared radius in pixels (CVTSplat, eq. 44).
+        """
+        voronoi, planes = self.voronoi, self.planes() if planes is None else planes
+        packed = pack_camera(camera.rotation, camera.center, camera.intrinsics, planes.device)
+        density = self.sharpness, self.settings.reciprocal
+        hits = rasterize_cells(voronoi, planes, packed, camera.size, *density)
+        sites, planes, features = (values.index_select(0, hits.met) for values in (voronoi.sites, planes, self.features))
+        shaded = planes if self.settings.shading_moves_surface else planes.detach()
+        radiance = self.decoder(decoder_inputs(sites, shaded, features, self.probes, packed))
+        if gain is not None:
+            footprints = (sites - packed[9:12]) @ packed[6:9] / camera.focal[0]
+            gains = gain * (footprints / voronoi.radii.index_select(0, hits.met)).square()[:, None]
+            planes, radiance = scale_gradient(planes, gains), scale_gradient(radiance, gains)
+        opacities, z_depth = sdf_opacities(hits, sites, planes, packed, *density)
+        weights, transmittance = composite(hits, opacities)
+        color = self.developer(blend(hits, weights, radiance), transmittance, packed, view_index)
+        return Render(camera, color, transmittance, z_depth, hits, weights, planes[:, :3])

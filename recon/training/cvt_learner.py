@@ -1,0 +1,76 @@
+"""The CVT's Lightning module."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cuda_ops.voronoi import biased_centroids
+from recon.losses.prediction import PhotoPrediction
+from recon.losses.sites import SiteField
+from recon.representations.cvt.growth import add_at_pixels, moved, split_largest
+from recon.representations.cvt.model import Cvt
+from recon.schedule import value_at
+from recon.training.cvt_method import CvtMethod
+from recon.training.optimizer_state import follow_parameters
+from recon.training.photo_data_module import PhotoBatch
+from recon.training.photo_learner import PhotoLearner, compare
+
+
+class CvtLearner(PhotoLearner):
+    """Adam trains what the sites carry. The sites themselves move and multiply between steps."""
+
+    representation: Cvt
+    method: CvtMethod
+
+    def sizes(self) -> dict[str, float]:
+        return {"sites": len(self.representation.sites), "sharpness": self.representation.sharpness}
+
+    def predict(self, batch: PhotoBatch) -> PhotoPrediction:
+        model = self.representation
+        model.sharpness = value_at(self.method.sharpness, self.progress)
+        planes = model.planes()
+        # The paper weighs sums over pixels against sums over sites. This makes our means weigh the same.
+        gain = sum(photo.rgb[..., 0].numel() for group in batch.groups for photo in group) / len(planes)
+        pairs = []
+        for group in batch.groups:
+            first, second = (compare(photo, model.render(photo.camera, photo.index, planes, gain)) for photo in group)
+            pairs += [(first, second), (second, first)]
+        for view, _ in pairs:
+            model.is_seen.index_fill_(0, view.render.hits.met, True)
+        self._planes, self._render = planes.detach(), pairs[0][0].render
+        field = SiteField(
+            model.sites, model.voronoi.radii, self._targets(), model.sdf, model.features, planes, model.probes, model.stencil
+        )
+        return PhotoPrediction(tuple(view for view, _ in pairs), tuple(pairs), field)
+
+    def _is_due(self, interval: float) -> bool:
+        return (self.global_step + 1) % max(round(interval), 1) == 0
+
+    def _targets(self) -> Tensor | None:
+        if not self._is_due(value_at(self.method.move_every, self.progress)):
+            return None
+        bias = (value_at(schedule, self.progress) for schedule in (self.method.bias, self.method.bias_width))
+        return biased_centroids(self.representation.voronoi, self._planes[:, 3], self._planes[:, :3], *bias)
+
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        # Here and not in a later hook, so that a checkpoint holds the finished step.
+        wanted = self.method.sites_at(self.progress) if self._is_due(self.method.grow_every) else 0
+        super().optimizer_step(*arguments, **options)
+        self._adapt(wanted - len(self.representation.sites))
+        del self._planes, self._render
+
+    @torch.no_grad()
+    def _adapt(self, num_new: int) -> None:
+        model = self.representation
+        if model.sites.grad is None and num_new <= 0:
+            return
+        sites = model.current_sites()
+        if model.sites.grad is not None:
+            # Newton's step on the centroidal loss, which is Lloyd's.
+            sites = moved(sites, self._planes, model.sites.grad * model.voronoi.radii[:, None] * (-len(sites.rows) / 2))
+        if num_new > 0 and self.method.growth == "pixels":
+            sites = add_at_pixels(sites, self._render, num_new, self.generator())
+        elif num_new > 0:
+            sites = split_largest(model, sites, self._planes, num_new, self.generator())
+        follow_parameters(self.trainer.optimizers[0], model, model.set_sites(sites))

@@ -1,0 +1,80 @@
+"""`model=cvt`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, PositiveInt, model_validator
+
+from recon.geometry import PhotoScene
+from recon.losses.term import LossTerm
+from recon.meshing.settings import MeshingSettings
+from recon.representations.cvt.settings import CvtSettings
+from recon.schedule import Fraction, PositiveSchedule, Schedule
+from recon.training.photo_method import PhotoMethod
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from recon.hardware import MemoryBudget
+    from recon.representations.photo_model import PhotoModel
+    from recon.training.learner import Learner
+
+SiteCount = Annotated[int, Field(ge=64, le=20_000_000)]
+
+_BYTES_PER_SITE = 900
+_GRID_SIDE = 96  # Of the signed distances that training starts from.
+
+
+class CvtMethod(PhotoMethod, CvtSettings):
+    """configs/model/cvt.yaml describes each setting."""
+
+    start: Literal["hull", "sphere"]
+    first_sites: SiteCount
+    last_sites: SiteCount
+    growth: Literal["split", "pixels"]
+    grow_between: tuple[Fraction, Fraction]
+    grow_every: PositiveInt
+    move_every: PositiveSchedule
+    bias: Schedule
+    bias_width: PositiveSchedule
+    sharpness: PositiveSchedule
+
+    @model_validator(mode="after")
+    def _check_growth(self) -> Self:
+        if self.last_sites < self.first_sites:
+            raise ValueError(f"model.last_sites={self.last_sites} is below model.first_sites={self.first_sites}.")
+        if self.grow_between[0] >= self.grow_between[1]:
+            raise ValueError(f"model.grow_between={list(self.grow_between)}: give the start, and then a later end.")
+        return self
+
+    def sites_at(self, progress: float) -> int:
+        """A geometric progression."""
+        return round(np.exp(np.interp(progress, self.grow_between, np.log([self.first_sites, self.last_sites]))))
+
+    def build(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> PhotoModel:
+        import torch
+
+        from recon.data.photos.solids import hull_distances, sphere_distances
+        from recon.representations.cvt.model import Cvt
+        from recon.representations.cvt.seeding import seed_sites
+
+        budget.require(self.last_sites * _BYTES_PER_SITE, f"{self.last_sites:,} sites", "Lower model.last_sites")
+        solid = hull_distances if self.start == "hull" and scene.has_masks else sphere_distances
+        grid = torch.from_numpy(solid(scene, _GRID_SIDE)).to(device, torch.float32)
+        box = grid.new_tensor(np.stack([scene.bounds.lower, scene.bounds.upper]))
+        return Cvt(scene, self, *seed_sites(grid, box, self.first_sites, self.grading), self.sharpness[0])
+
+    def learner(self, representation: Any, losses: dict[str, LossTerm], seed: int) -> Learner:
+        from recon.training.cvt_learner import CvtLearner
+
+        return CvtLearner(representation, losses, seed, self)
+
+    def surface(self, model: Any, settings: MeshingSettings, budget: MemoryBudget) -> tuple[Tensor, Tensor]:
+        from cuda_ops.delaunay import delaunay_tetrahedra
+        from cuda_ops.marching_tetrahedra import marching_tetrahedra
+
+        sdf = model.planes().detach()[:, 3].contiguous()
+        return marching_tetrahedra(model.voronoi.sites, sdf, delaunay_tetrahedra(model.voronoi, sdf))
