@@ -13,7 +13,6 @@ from cuda_ops.lanes import load_packet, lowest, total
 from cuda_ops.runtime import Array, Floats, Floats2, Floats3, Ints, Ints2, Static, packets, simd_kernel
 
 LEAF_SIZE = 16
-MAX_FOUND = 48  # A ball has 64 slots, and must keep room for one more leaf.
 
 
 @qd.func
@@ -35,10 +34,20 @@ def _keep_nearest(
             ranks = qd.select(keys[base + slot] < own, ranks + 1, ranks)
         for lane in qd.static(range(16)):
             slot = (block << 4) + lane
-            if slot < count and ranks[lane] < wanted:
-                found[row, 1 + ranks[lane]] = balls[base + slot]
-                last = qd.select(ranks[lane] == wanted - 1, own[lane] & ~63, last)
+            kept = (slot < count) & (ranks[lane] < wanted)
+            found[row, qd.select(kept, 1 + ranks[lane], 0)] = balls[base + slot]  # A branch would be mispredicted.
+            last = qd.select(kept & (ranks[lane] == wanted - 1), own[lane] & ~63, last)
     return qd.bit_cast(last, qd.f32)
+
+
+@qd.func
+def _guess_radius(sites: Array, site: qd.i32, wanted: qd.i32) -> qd.f32:
+    """From the distances to the eight sites on either side in the order. Roots damp the curve's jumps."""
+    start, roots = qd.max(qd.min(site - 8, sites.shape[0] - 17), 0), 0.0
+    for other in range(start, qd.min(start + 17, sites.shape[0])):
+        dx, dy, dz = [sites[other, axis] - sites[site, axis] for axis in range(3)]
+        roots += qd.sqrt(qd.sqrt(dx * dx + dy * dy + dz * dz))
+    return 0.45 * wanted ** (1 / 3) * (roots / 16) ** 2
 
 
 @simd_kernel
@@ -65,8 +74,10 @@ def _search(
         lane_bits = qd.Vector([float(1 << lane) for lane in range(lanes)])
         bound = x * 0 - 1  # Squared radii; negative once a lane is done.
         for lane in range(members):
-            hint = qd.min(hints[first_site + first + lane], 1e17)
-            bound[lane] = qd.select(hint > 0, hint * hint, 1e35)
+            hint = hints[first_site + first + lane]
+            if hint <= 0:
+                hint = _guess_radius(sites, first_site + first + lane, wanted)
+            bound[lane] = qd.min(hint, 1e17) ** 2
         attempt = 0
         while lowest(-1 * bound) <= 0:
             for lane in range(members):
@@ -108,7 +119,7 @@ def _search(
                 row, squared = first + lane, bound[lane]
                 site, count = first_site + row, counts[row]
                 if squared >= 0:
-                    bound[lane] = qd.select(attempt == 0, 1.5 * squared, 1e35)
+                    bound[lane] = qd.select(attempt < 3, 1.5 * squared, 1e35)
                     if count >= wanted or squared >= 1e35:
                         reaches[row] = qd.sqrt(_keep_nearest(sites, centers, site, row, count, balls, keys, found))
                         bound[lane], found[row, 0] = -1.0, site
@@ -127,7 +138,7 @@ def nearest_sites(
         boxes: The tree of `sites`, with leaves of `LEAF_SIZE`.
         hints: [N] radii that hold a few more than k sites, or 0 where unknown. They affect only speed and ties.
         rows: The run, not empty.
-        k: At most `MAX_FOUND`.
+        k: At most 48, as a ball has 64 slots and must keep room for one more leaf.
 
     Returns:
         [C, 1 + k] int32: the site itself, the others in ascending distance, and itself again if there are too few.

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cuda_ops.adjacency import Faces
 from cuda_ops.cell_planes import dot, load_plane
+from cuda_ops.lane_compare import larger
 from cuda_ops.lanes import lowest, total
 from cuda_ops.runtime import Floats, Floats2, Ints, Wides, simd_kernel
 
@@ -41,22 +42,20 @@ def _cast_rays(
     for row in range(cells.shape[0]):
         cell, zeros = cells[row], qd.Vector([0.0] * 16)
         sides = [box[1, axis] - box[0, axis] for axis in range(3)]
-        longest, cubes, moments = zeros, zeros, [zeros * 1 for _ in range(3)]
+        longest, cubes, moment = 0.0, 0.0, qd.math.vec3(0.0)
         for block in range(blocks):
             ray = [rays[3 * block + axis] for axis in range(3)]
             inverse = zeros + 1 / qd.max(qd.sqrt(dot(sides, sides)), 1e-9)
             for face in range(row * width, row * width + counts[row]):
                 plane = load_plane(planes, face)
-                inverse = qd.max(inverse, dot(ray, plane) * (1 / qd.max(plane[3], 1e-9)))  # Keeps length^4 above 0.
+                inverse = larger(dot(ray, plane) * (1 / (plane[3] + 1e-9)), inverse)  # Keeps length^4 above 0.
             length = 1 / inverse
             cube = length * length * length
-            longest, cubes = qd.max(longest, length), cubes + cube
-            for axis in qd.static(range(3)):
-                moments[axis] = moments[axis] + ray[axis] * cube * length
-        cube_sum = total(cubes)
-        volumes[cell], radii[cell] = cube_sum * (4 * math.pi / 3 / 16) / blocks, 1 / lowest(1 / longest)
+            longest, cubes = larger(longest, 1 / lowest(inverse)), cubes + total(cube)
+            moment = moment + qd.Vector([total(ray[axis] * cube * length) for axis in range(3)])
+        volumes[cell], radii[cell] = cubes * (4 * math.pi / 3 / 16) / blocks, longest
         for axis in qd.static(range(3)):
-            centroid = sites[cell, axis] + 0.75 * total(moments[axis]) / cube_sum
+            centroid = sites[cell, axis] + 0.75 * moment[axis] / cubes
             centroids[cell, axis] = qd.min(qd.max(centroid, box[0, axis]), box[1, axis])
 
 

@@ -7,26 +7,37 @@ site. A table of planes is [C, W, 4]; kernels take it flat. The lanes of a packe
 import quadrants as qd
 from torch import Tensor
 
-from cuda_ops.runtime import Array, Floats, Ints2, Static, Value, Vectors, kernel, packets
+from cuda_ops.lane_compare import larger, smaller
+from cuda_ops.runtime import Array, Floats, Floats2, Ints2, Static, Value, packets, simd_kernel
 
 
-@kernel
-def _build_planes(sites: Vectors, box: Vectors, candidates: Ints2, planes: Floats) -> None:
-    for row, slot in qd.ndrange(candidates.shape[0], candidates.shape[1] + 5):
-        site, wall = sites[candidates[row, 0]], slot + 1 - candidates.shape[1]
-        normal, height = qd.math.vec3(0.0), 1.0  # Void: it keeps every point.
-        if wall < 0:
-            other = sites[candidates[row, slot + 1]]
-            squared = (other - site).norm_sqr()
-            # Padding and repeats of the site have no bisector, and a repeat of the last candidate has no new one.
-            if squared > 1e-30 and (other != sites[candidates[row, slot]]).any():
-                inverse = 1 / qd.sqrt(squared)
-                normal, height = (other - site) * inverse, 0.5 * squared * inverse
-        else:
-            normal = qd.Vector([qd.select(wall >> 1 == axis, 2.0 * (wall & 1) - 1, 0.0) for axis in range(3)])
-            height = qd.max(normal.dot(box[wall & 1] - site), 0.0)
-        at = (row * (candidates.shape[1] + 5) + slot) << 2
-        planes[at], planes[at + 1], planes[at + 2], planes[at + 3] = normal[0], normal[1], normal[2], height
+@qd.func
+def dot(a: Value, b: Value) -> Value:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@simd_kernel
+def _build_planes(
+    sites: Floats2, box: Floats2, candidates: Ints2, blocks: qd.i32, lanes: Static, planes: Floats
+) -> None:
+    for row, block in qd.ndrange(candidates.shape[0], blocks):
+        first, count, site = block * lanes, candidates.shape[1] - 1, candidates[row, 0]
+        others = [candidates[row, qd.min(first + lane + 1, count)] for lane in range(lanes)]
+        offset = [qd.Vector([sites[other, axis] for other in others]) - sites[site, axis] for axis in range(3)]
+        squared = dot(offset, offset)
+        # Padding and repeats of the site have no bisector. Their planes are void: they keep every point.
+        inverse = qd.select(squared > 1e-30, 1 / qd.sqrt(squared + 1e-37), 0.0)
+        plane = [offset[0] * inverse, offset[1] * inverse, offset[2] * inverse, 0.5 * squared * inverse]
+        for lane in qd.static(range(lanes)):
+            if first + lane < count:
+                for column in qd.static(range(4)):
+                    planes[(row * (count + 6) + first + lane) << 2 | column] = plane[column][lane]
+        if block == 0:
+            for axis, side in qd.static(qd.ndrange(3, 2)):
+                wall = (row * (count + 6) + count + 2 * axis + side) << 2
+                for column in qd.static(range(3)):
+                    planes[wall | column] = (2 * side - 1) * (column == axis)
+                planes[wall | 3] = qd.max((2 * side - 1) * (box[side, axis] - sites[site, axis]), 0.0)
 
 
 def build_planes(sites: Tensor, box: Tensor, candidates: Tensor) -> Tensor:
@@ -38,13 +49,8 @@ def build_planes(sites: Tensor, box: Tensor, candidates: Tensor) -> Tensor:
         candidates: [C, 1 + K] int32, each cell's own site and then others, padded with its own.
     """
     planes = sites.new_empty(len(candidates), candidates.shape[1] + 5, 4)
-    _build_planes(sites, box, candidates, planes.view(-1))
+    _build_planes(sites, box, candidates, *packets(candidates[0, 1:]), planes.view(-1))
     return planes
-
-
-def plane_packets(planes: Tensor) -> tuple[Tensor, int, int, int]:
-    """A table as kernels take it: flat, with its width, the packets of one cell and their lanes."""
-    return planes.view(-1), planes.shape[1], *packets(planes[0])
 
 
 @qd.func
@@ -53,33 +59,31 @@ def load_plane(planes: Array, row: qd.i32) -> Value:
 
 
 @qd.func
-def dot(a: Value, b: Value) -> Value:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+def gather_planes(planes: Array, rows: Value) -> Value:
+    starts = rows << 2
+    return [qd.Vector([planes[starts[lane] | column] for lane in range(rows.n)]) for column in range(4)]
 
 
 @qd.func
-def plane_frames(planes: Array, first: qd.i32, last: qd.i32, lanes: Static) -> Value:
-    """For a packet of planes: the point nearest the site, two unit tangents, and the normal's squared length.
-
-    Lanes beyond the row `last` repeat it. The tangents are those of Duff et al. (2017).
-    """
-    rows = [qd.min(first + lane, last) << 2 for lane in range(lanes)]
-    x, y, z, height = [qd.Vector([planes[row | column] for row in rows]) for column in range(4)]
+def plane_frame(plane: Value) -> Value:
+    """A plane's point nearest the site, and two unit tangents after Duff et al. (2017)."""
+    x, y, z, height = plane
     sign = qd.select(z < 0, x * 0 - 1, x * 0 + 1)
     a = -1 / (sign + z)
     b = x * y * a
     foot = [x * height, y * height, z * height]
-    return foot, [1 + sign * x * x * a, sign * b, -1 * sign * x], [b, sign + y * y * a, -1 * y], x * x + y * y + z * z
+    return foot, [1 + sign * x * x * a, sign * b, -1 * sign * x], [b, sign + y * y * a, -1 * y]
 
 
 @qd.func
 def meeting_line(foot: Value, u: Value, v: Value, plane: Value) -> Value:
-    """Where a packet of planes meets one more: the point nearest the site, the direction, and the squared sine
-    between the planes. Below a squared sine of 1e-12 they are parallel, and the line means nothing.
+    """Where two planes meet, the first given by its frame: the point nearest the site, and the unit direction.
+
+    Also the squared sine between them. Below 1e-12 they are parallel, and the line means nothing.
     """
     a, b = dot(u, plane), dot(v, plane)
     squared_sine = a * a + b * b
-    inverse = 1 / qd.sqrt(qd.max(squared_sine, 1e-12))
+    inverse = 1 / qd.sqrt(squared_sine + 1e-30)
     a, b, distance = a * inverse, b * inverse, (plane[3] - dot(foot, plane)) * inverse
     point = [foot[axis] + distance * (a * u[axis] + b * v[axis]) for axis in range(3)]
     return point, [a * v[axis] - b * u[axis] for axis in range(3)], squared_sine
@@ -101,3 +105,9 @@ def crossing(point: Value, direction: Value, slack: Value, plane: Value) -> Valu
     slope = dot(direction, plane)
     slope = qd.select(slope * slope < 1e-12, 1e-20, slope)
     return (plane[3] + slack - dot(point, plane)) / slope, slope
+
+
+@qd.func
+def narrowed(low: Value, high: Value, t: Value, slope: Value) -> Value:
+    """What is left of an interval of parameters after a `crossing`."""
+    return qd.select(slope > 0, low, larger(t, low)), qd.select(slope > 0, smaller(t, high), high)

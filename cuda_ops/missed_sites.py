@@ -4,6 +4,8 @@ A cell is complete exactly if, at each of its corners, the ball that passes thro
 Most such balls lie inside the ball that was searched for candidates. The rest are looked up in the tree.
 """
 
+import functools
+
 import quadrants as qd
 import torch
 from torch import Tensor
@@ -11,9 +13,41 @@ from torch import Tensor
 from cuda_ops.adjacency import Faces
 from cuda_ops.ball_search import LEAF_SIZE
 from cuda_ops.box_tree import backtrack, descend, packet_reach
-from cuda_ops.cell_planes import crossing, dot, load_plane, meeting_line, plane_frames, plane_packets, slack_at
-from cuda_ops.lanes import load_packet, lowest
-from cuda_ops.runtime import Floats, Floats2, Floats3, Ints, Static, packets, simd_kernel
+from cuda_ops.cell_planes import crossing, dot, gather_planes, load_plane, meeting_line, narrowed, plane_frame, slack_at
+from cuda_ops.lane_compare import any_negative, larger, smaller
+from cuda_ops.lanes import load_packet
+from cuda_ops.runtime import Floats, Floats2, Floats3, Ints, Static, Value, backend, packets, simd_kernel
+
+
+@qd.func
+def _whole(values: Value) -> Value:
+    """Whole floats as integers. Adding 2^23 leaves them in the low bits, without a cast of each lane."""
+    shifted = values + 8388608.0
+    return qd.Vector([qd.bit_cast(shifted[lane], qd.i32) for lane in range(values.n)]) & 0xFFFF
+
+
+@qd.func
+def _num_pairs(count: qd.i32) -> qd.i32:
+    return count * (count - 1) >> 1
+
+
+@qd.func
+def _face_pairs(first: qd.i32, count: qd.i32, lanes: Static) -> Value:
+    """Pairs from number `first` on, among the first half of the faces and then among the second.
+
+    That reaches every corner, as two of its three faces are in the same half. Lanes beyond the last pair repeat it.
+    """
+    half = count >> 1
+    numbers = qd.Vector([float(lane) for lane in range(lanes)]) + first
+    zeros = numbers * 0
+    numbers = smaller(numbers, zeros + (_num_pairs(half) + _num_pairs(count - half) - 1))
+    start = qd.select(numbers < _num_pairs(half), zeros, zeros + half)
+    size = qd.select(start > 0, zeros + (count - half), zeros + half)
+    numbers = qd.select(start > 0, numbers - _num_pairs(half), numbers)
+    laps = qd.floor((numbers + 0.5) / size)  # Round a ring, each face with the next, then with the one after.
+    one = numbers - laps * size
+    other = one + laps + 1
+    return _whole(start + one), _whole(start + qd.select(other < size, other, other - size))
 
 
 @simd_kernel
@@ -25,41 +59,49 @@ def _find_open_corners(
     counts: Ints,
     planes: Floats,
     width: qd.i32,
-    blocks: qd.i32,
+    num_workers: qd.i32,
     lanes: Static,
-    corners: Floats3,
-    num_corners: Ints,
+    writing: qd.i32,
+    starts: Ints,
+    rows: Ints,
+    corners: Floats2,
 ) -> None:
-    for row, block in qd.ndrange(cells.shape[0], blocks):
-        base, first, count = row * width, block * lanes, counts[row]
-        if first < count - 2:
-            center = [centers[cells[row], axis] - sites[cells[row], axis] for axis in range(3)]
-            own = qd.Vector([float(lane) for lane in range(lanes)]) + first
-            foot, u, v, _ = plane_frames(planes, base + first, base + count - 1, lanes)
-            for j in range(first + 1, count - 1):
-                point, direction, squared_sine = meeting_line(foot, u, v, load_plane(planes, base + j))
-                slack, zeros = slack_at(point), own * 0
-                ends, end_faces = [zeros - 1e9, zeros + 1e9], [zeros * 1, zeros * 1]
-                for k in range(count):
-                    t, slope = crossing(point, direction, slack, load_plane(planes, base + k))
-                    low, high = qd.select(slope > 0, ends[0], t), qd.select(slope > 0, t, ends[1])
-                    end_faces[0] = qd.select(low > ends[0], zeros + k, end_faces[0])
-                    end_faces[1] = qd.select(high < ends[1], zeros + k, end_faces[1])
-                    ends[0], ends[1] = qd.max(ends[0], low), qd.min(ends[1], high)
-                length = qd.select(own < j, qd.select(squared_sine > 1e-12, ends[1] - ends[0], -1.0), -1.0)
-                for side in qd.static(range(2)):
-                    corner = [point[axis] + ends[side] * direction[axis] for axis in range(3)]
-                    offset = [corner[axis] - center[axis] for axis in range(3)]
-                    room = reaches[row] - qd.sqrt(dot(corner, corner)) - qd.sqrt(dot(offset, offset))
-                    # Of a corner's three edges, that between its first two faces reports it.
-                    room = qd.select(length >= 0, qd.select(end_faces[side] > j, room, 0.0), 0.0)
-                    if lowest(room) < 0:
-                        for lane in range(lanes):
-                            if room[lane] < 0:
-                                slot = qd.atomic_add(num_corners[row], 1)
-                                if slot < corners.shape[1]:
-                                    for axis in qd.static(range(3)):
-                                        corners[row, slot, axis] = corner[axis][lane]
+    """Count each thread's open corners into `starts[1:]`, or, once those are summed, write the corners."""
+    for thread in range(cells.shape[0] * num_workers):
+        row = thread // num_workers
+        base, count, first = row * width, counts[row], (thread - row * num_workers) * lanes
+        num_pairs = _num_pairs(count >> 1) + _num_pairs(count - (count >> 1))
+        slot = 0
+        if writing:
+            slot = starts[thread]
+            num_pairs = qd.select(starts[thread + 1] > slot, num_pairs, 0)
+        center = [centers[cells[row], axis] - sites[cells[row], axis] for axis in range(3)]
+        while first < num_pairs:
+            # What the faces leave of the line between two of them, if anything, is an edge.
+            one, other = _face_pairs(first, count, lanes)
+            foot, u, v = plane_frame(gather_planes(planes, base + one))
+            point, direction, squared_sine = meeting_line(foot, u, v, gather_planes(planes, base + other))
+            slack = slack_at(point)
+            low, high = qd.select(squared_sine > 1e-12, slack * 0 - 1e9, 2e9), slack * 0 + 1e9
+            for k in range(base, base + count):
+                t, slope = crossing(point, direction, slack, load_plane(planes, k))
+                low, high = narrowed(low, high, t, slope)
+            for end in qd.static([low, high]):
+                corner = [point[axis] + qd.select(low <= high, end, 0.0) * direction[axis] for axis in range(3)]
+                offset = [corner[axis] - center[axis] for axis in range(3)]
+                room = reaches[row] - qd.sqrt(dot(corner, corner)) - qd.sqrt(dot(offset, offset))
+                room = qd.select(low <= high, room, 0.0)
+                if any_negative(room):
+                    for lane in range(qd.min(lanes, num_pairs - first)):
+                        if room[lane] < 0:
+                            if writing:
+                                rows[slot] = row
+                                for axis in qd.static(range(3)):
+                                    corners[slot, axis] = corner[axis][lane]
+                            slot += 1
+            first += num_workers * lanes
+        if not writing:
+            starts[thread + 1] = slot
 
 
 @simd_kernel
@@ -77,11 +119,10 @@ def _find_intruders(
     for packet in range(num_packets):
         first, num_leaves = packet * lanes, boxes.shape[0] // 2
         origin = [load_packet(origins, first, axis, lanes) for axis in range(3)]
-        # A ball a little smaller, which leaves out the sites that define the corner.
-        corner = [load_packet(corners, first, axis, lanes) * (1 - 3e-5) for axis in range(3)]
+        corner = [load_packet(corners, first, axis, lanes) for axis in range(3)]
         x, y, z = [origin[axis] + corner[axis] for axis in range(3)]
         squared_radius = dot(corner, corner)
-        bound, deepest, intruder = squared_radius, x * 0, qd.Vector([-1] * lanes)
+        bound, deepest, intruder = squared_radius, x * 0, qd.Vector([0] * lanes)
         node, trail = 1, 0
         while node != 0:
             reach = packet_reach(boxes, node, x, y, z, bound)
@@ -97,15 +138,33 @@ def _find_intruders(
                     offset = [sites[i, axis] - origin[axis] for axis in range(3)]
                     depth = 2 * dot(offset, corner) - dot(offset, offset)
                     intruder = qd.select(depth > deepest, qd.Vector([i] * lanes), intruder)
-                    deepest = qd.max(depth, deepest)
+                    deepest = larger(depth, deepest)
                 bound = squared_radius - deepest
             node, trail = backtrack(node, trail)
+        # A cut within rounding is none. That leaves out the sites which define the corner.
+        offset = [qd.Vector([sites[intruder[lane], axis] for lane in range(lanes)]) - origin[axis] for axis in range(3)]
+        excess = deepest - 6 * qd.sqrt(dot(offset, offset)) * slack_at(corner)
         for lane in range(qd.min(lanes, intruders.shape[0] - first)):
-            intruders[first + lane] = intruder[lane]
+            intruders[first + lane] = qd.select(excess[lane] > 0, intruder[lane], -1)
+
+
+def _open_corners(sites: Tensor, faces: Faces, centers: Tensor, reaches: Tensor) -> tuple[Tensor, Tensor]:
+    """The corners whose balls leave the searched one: [M] int32 rows of `faces`, ascending, and [M, 3] offsets."""
+    num_workers = 1 if backend(sites.device) == "cpu" else 16
+    cells = (sites, centers, reaches, faces.cells, faces.counts, faces.planes.view(-1), faces.planes.shape[1])
+    find = functools.partial(_find_open_corners, *cells, num_workers, packets(faces.cells)[1])
+    starts = faces.cells.new_zeros(len(faces.cells) * num_workers + 1)
+    find(0, starts, starts.new_empty(1), sites.new_empty(1, 3))
+    starts = starts.cumsum(0, dtype=torch.int32)
+    rows = starts.new_empty(int(starts[-1]))
+    corners = sites.new_empty(len(rows), 3)
+    if len(rows):
+        find(1, starts, rows, corners)
+    return rows, corners
 
 
 def missed_sites(sites: Tensor, boxes: Tensor, faces: Faces, centers: Tensor, reaches: Tensor) -> tuple[Tensor, Tensor]:
-    """For each corner of a cell that another site cuts off, the site nearest to that corner.
+    """For each corner of a cell that other sites could cut off, the nearest one that does.
 
     Args:
         sites, centers: [N, 3] contiguous float32.
@@ -114,20 +173,11 @@ def missed_sites(sites: Tensor, boxes: Tensor, faces: Faces, centers: Tensor, re
         reaches: [C] no site nearer than this to a cell's centre is missing.
 
     Returns:
-        [M] int64 rows of `faces`, ascending, and [M] int32 sites that they miss. A pair may repeat.
+        [M] int32 rows of `faces`, ascending, and [M] int32 sites that they miss, or -1 for none. A pair may repeat.
     """
-    capacity = 2 * faces.planes.shape[1]  # A polyhedron of F faces has at most 2F - 4 corners.
-    corners, counts = sites.new_empty(len(faces.cells), capacity, 3), torch.zeros_like(faces.counts)
-    _find_open_corners(
-        sites, centers, reaches, faces.cells, faces.counts, *plane_packets(faces.planes), corners, counts
-    )
-    counts = counts.clamp_max(capacity).long()
-    rows = torch.repeat_interleave(counts)
-    intruders = faces.cells.new_empty(len(rows))
+    rows, corners = _open_corners(sites, faces, centers, reaches)
+    intruders = torch.empty_like(rows)
     if len(rows):
-        slots = torch.arange(len(rows), device=rows.device) - (counts.cumsum(0) - counts)[rows]
-        corners = corners.view(-1, 3).index_select(0, rows * capacity + slots)
         origins = sites.index_select(0, faces.cells[rows])
         _find_intruders(sites, boxes, LEAF_SIZE, origins, corners, *packets(corners), intruders)
-    cut = (intruders >= 0).nonzero()[:, 0]
-    return rows[cut], intruders[cut]
+    return rows, intruders

@@ -17,7 +17,7 @@ from cuda_ops.missed_sites import missed_sites
 
 NUM_NEAREST = 32
 MAX_DEGREE = 32
-_NUM_CANDIDATES = 42  # With the six walls, three packets of planes.
+_NUM_CANDIDATES = 32
 _SEARCH_MARGIN = 1.07  # Room for the sites to move before the next search.
 # A retry costs the cube of a cell's faces, so a cell with more than this is left as it is.
 _MAX_RETRIED_DEGREE = 128
@@ -72,7 +72,7 @@ def tessellate(
         lower, upper: [3] corners of the box, which is about 1 across.
         centers: [N, 3] where to search for each cell's neighbours, best its last centroid. By default, its site.
         search_radii: [N] from the last diagram, or 0 where unknown. Stale ones cost only time.
-        complete: Find the faces with sites beyond the nearest 42 too.
+        complete: Find the faces with sites beyond the nearest 32 too.
     """
     if sites.shape[1:] != (3,) or not len(sites) or sites.dtype != torch.float32:
         raise ValueError(f"sites must be [N, 3] float32 with N > 0, got {list(sites.shape)} {sites.dtype}")
@@ -158,9 +158,11 @@ def _cells_at_once(device: torch.device, num_candidates: int) -> int:
 
 def _retry_pairs(faces: Faces, candidates: Tensor, rows: Tensor, missed: Tensor) -> list[Tensor]:
     """[P] int64 `cell << 32 | site` for the faces and the missed sites of the cells that are worth a retry, if any."""
+    cut = (missed >= 0).nonzero()[:, 0]
+    rows, missed = rows[cut], missed[cut]
     # Rounding can make a site seem to cut a cell that it has cut already.
     is_new = (candidates[rows] != missed[:, None]).all(1) & (faces.degrees[rows] <= _MAX_RETRIED_DEGREE)
-    rows, missed = rows[is_new], missed[is_new]
+    rows, missed = torch.stack([rows, missed])[:, is_new]
     if not len(rows):
         return []
     retried, cells = rows.unique_consecutive(), faces.cells.long() << 32
