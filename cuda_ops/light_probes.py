@@ -29,8 +29,10 @@ def _node(lowest: qd.i32, side: qd.i32, corner: Static) -> qd.i32:
 
 @qd.func
 def _share(x: qd.f32, y: qd.f32, z: qd.f32, corner: Static) -> qd.f32:
-    return (x if qd.static(corner & 4) else 1 - x) * (y if qd.static(corner & 2) else 1 - y) * (
-        z if qd.static(corner & 1) else 1 - z
+    return (
+        (x if qd.static(corner & 4) else 1 - x)
+        * (y if qd.static(corner & 2) else 1 - y)
+        * (z if qd.static(corner & 1) else 1 - z)
     )
 
 

@@ -1,28 +1,13 @@
 """Sums of per-pixel errors, each found together with its gradient in one pass."""
 
-from typing import Any
-
 import quadrants as qd
-import torch
 from torch import Tensor
 
 from cuda_ops.depth_normals import load_around
+from cuda_ops.known_gradient import sum_with_gradient
 from cuda_ops.lanes import total
 from cuda_ops.pixels import flat, load, load_triples, locate, pixel_packets, store, store_triples
 from cuda_ops.runtime import Floats, Static, simd_kernel
-
-
-class _KnownGradient(torch.autograd.Function):
-    """Attaches a scalar to the tensor that it was computed from."""
-
-    @staticmethod
-    def forward(ctx: Any, source: Tensor, errors: Tensor, gradient: Tensor) -> Tensor:
-        ctx.save_for_backward(gradient)
-        return errors.sum()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return grad * ctx.saved_tensors[0], None, None
 
 
 @simd_kernel
@@ -56,7 +41,7 @@ def relative_squares(image: Tensor, target: Tensor, weight: Tensor, floor: float
     """
     errors, gradient = image.new_empty(weight.numel()), image.new_empty(image.shape)
     _relative_squares(*map(flat, (image, target, weight)), floor, *pixel_packets(image), errors, flat(gradient))
-    return _KnownGradient.apply(image, errors, gradient)
+    return sum_with_gradient(image, errors, gradient)
 
 
 @simd_kernel
@@ -98,4 +83,4 @@ def depth_roughness(z_depth: Tensor, max_step_x: float, max_step_y: float) -> Te
     """
     errors, gradient = z_depth.new_zeros(2, *z_depth.shape)
     _roughness(flat(z_depth), max_step_x, max_step_y, *pixel_packets(z_depth, 1), flat(errors), flat(gradient))
-    return _KnownGradient.apply(z_depth, errors, gradient)
+    return sum_with_gradient(z_depth, errors, gradient)

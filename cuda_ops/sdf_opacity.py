@@ -93,7 +93,10 @@ def _opacities_backward(
                 grad_normal = at_entry * (entries[hit] * ray - site) + at_exit * (exits[hit] * ray - site)
                 if hit == crossings[pixel]:
                     at_root = -grad_depth[pixel] / slope
-                    grad_value, grad_normal = grad_value + at_root, grad_normal + at_root * (z_depth[pixel] * ray - site)
+                    grad_value, grad_normal = (
+                        grad_value + at_root,
+                        grad_normal + at_root * (z_depth[pixel] * ray - site),
+                    )
                 for axis in qd.static(range(3)):
                     qd.atomic_add(grad_planes[cell, axis], grad_normal[axis])
                 qd.atomic_add(grad_planes[cell, 3], grad_value)

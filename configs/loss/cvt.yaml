@@ -9,7 +9,7 @@ mask:
 structure:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.structural_dissimilarity
-  weight: 0
+  weight: ${by_preset:{standard:0,paper:[1,2]}}
 planar_zncc:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.multi_view.planar_zncc
@@ -28,7 +28,7 @@ centroidal:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.sites.centroidal
   weight: 1.0
-  stop: 0.9
+  stop: ${by_preset:{standard:0.9,paper:1.0}}
 sdf_smoothness:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.sites.sdf_smoothness

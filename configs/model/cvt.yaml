@@ -1,4 +1,6 @@
 # @package _global_
+# An adaptive centroidal Voronoi tessellation. preset=paper is CVTSplat as published, with its lengths halved, since
+# its frame is 2 across and ours 1. "Ours" marks what the paper leaves open. A list is interpolated over the run.
 defaults:
   - /loss: [cvt]
   - /decoder@model.decoder: builtin
@@ -6,37 +8,45 @@ defaults:
 model:
   _target_: recon.training.cvt_method.CvtMethod
   name: cvt
-  megapixels: 0.5
-  doublings: [0.25, 0.6]
-  crop_margin: 0.05
-  pairs_per_step: 1
-  num_neighbors: 8
-  start: hull
-  first_sites: 20000
-  last_sites: 150000
-  grading: 0.3
-  growth: split
-  grow_between: [0.1, 0.75]
-  grow_every: 20
-  move_every: 20
-  bias: 0.1
-  bias_width: [0.005, 0.001]
-  stencil_size: 16
-  smoothing: 0.5
-  exact_gradients: true
-  sharpness: [100, 200, 400, 700, 1000]
-  reciprocal: false
-  shading_moves_surface: true
-  probe_side: 8
-  environment_side: 64
+
+  # Photos
+  megapixels: ${by_preset:{standard:0.5,fine:2.0,paper:null}} # Photos are halved until the bounds cover no more.
+  doublings: ${by_preset:{standard:[0.25,0.6],fine:[0.15,0.35,0.65],paper:[0.2,0.4,0.6]}} # When their size doubles. Ours.
+  crop_margin: ${by_preset:{standard:0.05,paper:null}} # Render only this far around a mask. null renders it all.
+  pairs_per_step: ${by_preset:{standard:1,paper:2}} # Of a view and one of its neighbours.
+  num_neighbors: 8 # To draw that one from. Ours.
+
+  # Sites
+  start: ${by_preset:{standard:hull,paper:sphere}} # Without masks, it is always a sphere.
+  first_sites: ${by_preset:{standard:20000,fine:50000,paper:200000}}
+  last_sites: ${by_preset:{standard:150000,fine:1500000,paper:4000000}}
+  grading: ${by_preset:{standard:0.3,paper:0.0}} # How cell size grows with distance, in the first and the split sites.
+  growth: ${by_preset:{standard:split,paper:pixels}} # Split the largest seen cells, or add sites at random pixels.
+  grow_between: ${by_preset:{standard:[0.1,0.75],paper:[0.04,0.96]}}
+  grow_every: ${by_preset:{standard:20,paper:10}} # Steps
+  move_every: ${by_preset:{standard:20,paper:[1,2,5]}} # Steps between moves, each of which rebuilds the diagram.
+  bias: ${by_preset:{standard:0.1,paper:[0.05,0.1]}} # The paper's a
+  bias_width: ${by_preset:{standard:[0.005,0.001],paper:[0.005,0.0005,0.00005]}} # and b.
+
+  # The field
+  stencil_size: ${by_preset:{standard:16,paper:32}} # Sites that each one is smoothed over.
+  smoothing: ${by_preset:{standard:0.5,paper:0.4}} # The Gaussian's width, over the farthest one's distance. Ours.
+  exact_gradients: ${by_preset:{standard:true,paper:false}} # Correct the smoothing, so that it keeps planes.
+  sharpness: ${by_preset:{standard:[100,200,400,700,1000],fine:[100,300,700,1400,2400],paper:[10,30,60,120,240]}}
+  reciprocal: ${by_preset:{standard:false,paper:true}} # Rays also lose light as they leave the surface.
+  shading_moves_surface: true # Let the gradient of a colour reach the normal that it was shaded with.
+  probe_side: ${by_preset:{standard:8,fine:16,paper:32}} # Cells a side. A power of two is fastest.
+  environment_side: ${by_preset:{standard:64,fine:256,paper:1024}}
+
+  # Adam. The paper gives only [0.025, 0.001], so the rates of the decoder and the curves, and the betas, are ours.
   betas: [0.9, 0.99]
   learning_rates:
-    sdf: [0.003, 0.002, 0.001, 0.0005, 0.00005]
-    features: [0.05, 0.05, 0.01]
-    probes: [0.01, 0.002]
-    decoder: [0.01, 0.001]
-    environment: 0.03
-    curves: [0.005, 0.001]
+    sdf: ${by_preset:{standard:[0.003,0.002,0.001,0.0005,0.00005],fine:[0.003,0.0012,0.0005,0.0002,0.00002],paper:[0.0125,0.0005]}}
+    features: ${by_preset:{standard:[0.05,0.05,0.01],paper:[0.025,0.001]}}
+    probes: ${by_preset:{standard:[0.01,0.002],paper:[0.025,0.001]}}
+    environment: ${by_preset:{standard:0.03,paper:[0.025,0.001]}}
+    decoder: ${by_preset:{standard:[0.01,0.001],paper:[0.0025,0.0001]}}
+    curves: ${by_preset:{standard:[0.005,0.001],paper:[0.0025,0.0001]}}
 
 trainer:
-  max_steps: 1000
+  max_steps: ${by_preset:{standard:1000,fine:4000,paper:10000}}

@@ -26,11 +26,12 @@ class Photo:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A photo's name, its camera, and the function that reads it from disk at that camera's size."""
+    """A photo's name, its camera, the function that reads it at that camera's size, and a checksum of its files."""
 
     name: str
     camera: Camera
     read_photo: Callable[[], Photo]
+    checksum: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,7 +40,14 @@ class CvtLearner(PhotoLearner):
             model.is_seen.index_fill_(0, view.render.hits.met, True)
         self._planes, self._render = planes.detach(), pairs[0][0].render
         field = SiteField(
-            model.sites, model.voronoi.radii, self._targets(), model.sdf, model.features, planes, model.probes, model.stencil
+            model.sites,
+            model.voronoi.radii,
+            self._targets(),
+            model.sdf,
+            model.features,
+            planes,
+            model.probes,
+            model.stencil,
         )
         return PhotoPrediction(tuple(view for view, _ in pairs), tuple(pairs), field)
 

@@ -13,18 +13,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hydra
-import numpy as np
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import MissingConfigException
 from omegaconf import DictConfig
 
 from recon.data.source import DataSource
 from recon.errors import ReconError
-from recon.geometry import PhotoScene, PointCloud, Similarity
+from recon.geometry import PhotoScene, PointCloud
 from recon.settings import SettingsError
 from recon.training.method import Method
 from recon.training.run_folder import RunFolder
-from recon.training.stages import fingerprint
+from recon.training.stages import TRAINING_GROUPS, fingerprint
 
 if TYPE_CHECKING:
     import torch
@@ -65,9 +64,8 @@ class TrainedRun:
             raise ReconError(f"The input of {self.folder.path} is not at {path}. Say where it is with data.path=PATH.")
         data = DataSource(**values).load(config["seed"])
         trained = stages.get("fit") or stages["checkpoint"]
-        settings = [config[key] for key in ("model", "loss", "trainer", "seed")]
-        # Photos have another fingerprint once moved, so then only `restore` checks them.
-        if not self.data_path and trained["inputs"] != fingerprint(data, settings):
+        settings = [config[key] for key in TRAINING_GROUPS]
+        if trained["inputs"] != fingerprint(data, settings):
             raise self._other_input()
         return data
 
@@ -76,11 +74,7 @@ class TrainedRun:
         from recon.hardware import MemoryBudget
         from recon.training import checkpoints
 
-        representation, frame = self.method.initialise(data, device, MemoryBudget.on(device, None))
-        trained = Similarity(**checkpoints.read_checkpoint(self.folder.checkpoint_path)["frame"])
-        corners = np.eye(4, 3)
-        if not np.allclose(trained(frame.inverse()(corners)), corners, atol=1e-5):
-            raise self._other_input()
+        representation, _ = self.method.initialise(data, device, MemoryBudget.on(device, None))
         checkpoints.restore(representation, self.folder.checkpoint_path)
         return representation.eval()
 

@@ -22,12 +22,10 @@ from recon.training import board, checkpoints
 from recon.training.method import Method
 from recon.training.run_folder import RunFolder
 from recon.training.scoring import Protocol, summarise
-from recon.training.stages import Stages, fingerprint
+from recon.training.stages import TRAINING_GROUPS, Stages, fingerprint
 from recon.training.trainer_settings import TrainerSettings
 
 log = logging.getLogger(__name__)
-
-_TRAINING_GROUPS = ("model", "loss", "trainer", "seed")
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Run:
         with stages.timed("read"):
             scorer = self.protocol.prepare()
             data = self.data.load(self.config["seed"])
-            fitted = fingerprint(data, [self.config[group] for group in _TRAINING_GROUPS])
+            fitted = fingerprint(data, [self.config[group] for group in TRAINING_GROUPS])
         self._protect_training(stages, fitted)
 
         meshed = fingerprint(fitted, self.config["meshing"], self.config["memory_gb"])
@@ -112,7 +110,7 @@ class Run:
     def _protect_training(self, stages: Stages, fitted: str) -> None:
         if stages.began("fit") and not stages.began("fit", fitted) and self.folder.checkpoint_path.exists():
             before = stages.previous["config"]
-            changed = [group for group in _TRAINING_GROUPS if before.get(group) != self.config[group]] or ["data"]
+            changed = [group for group in TRAINING_GROUPS if before.get(group) != self.config[group]] or ["data"]
             raise ReconError(
                 f"{self.folder.path} was trained with another {' and '.join(changed)}, and going on would discard "
                 "that training. Use the settings in its run.json, or another hydra.run.dir."

@@ -7,12 +7,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import is_dataclass
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from recon.training.run_folder import RunFolder
+
+TRAINING_GROUPS = ("model", "loss", "trainer", "seed")  # What training depends on in the config, besides the data.
 
 
 def fingerprint(*things: Any) -> str:
@@ -21,8 +22,8 @@ def fingerprint(*things: Any) -> str:
     def plain(thing: Any) -> Any:
         if isinstance(thing, np.ndarray):
             return [thing.shape, str(thing.dtype), zlib.crc32(np.ascontiguousarray(thing).data)]
-        if isinstance(thing, PurePath):
-            return thing.name  # Moving a dataset changes nothing.
+        if callable(thing) and not is_dataclass(thing):
+            return None  # Such as a photo's reader, which knows its path. Moving a dataset changes nothing.
         return vars(thing) if is_dataclass(thing) else repr(thing)
 
     return hashlib.sha256(json.dumps(things, sort_keys=True, default=plain).encode()).hexdigest()[:16]

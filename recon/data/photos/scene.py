@@ -48,7 +48,7 @@ def read_photo_scene(
     def view(result: CheckedFrame) -> View:
         name = result.frame.photo.absolute().relative_to(folder).as_posix()
         try:
-            return View(name, result.pinhole, result.read_photo)
+            return View(name, result.pinhole, result.read_photo, result.checksum)
         except ValueError as error:
             raise ReconError(f"{camera_file}: for {name}, {error}. Calibrate the camera again.") from None
 

@@ -1,6 +1,7 @@
 """Checking each frame against its files, and turning it into an undistorted view."""
 
 import logging
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -38,6 +39,12 @@ class CheckedFrame:
         """The camera of the undistorted photo."""
         camera, lens = self.frame.camera, self.frame.lens
         return camera if lens is None else undistorted_camera(camera, lens)
+
+    @property
+    def checksum(self) -> int:
+        """Of the files' content, wherever they lie."""
+        mask = None if self.small_mask is None else self.frame.mask or self.frame.masked_photo
+        return zlib.crc32(b"".join(path.read_bytes() for path in (self.frame.photo, mask) if path))
 
     def read_photo(self) -> Photo:
         with open_image(self.frame.photo) as image:

@@ -45,4 +45,6 @@ def add_at_pixels(sites: Sites, render: Render, count: int, generator: torch.Gen
     features = blend(hits, render.weights, sites.features[hits.met]).flatten(0, 1)[pixels]
     opacities = 1 - render.transmittance.flatten()[pixels, None]
     rows = hits.met[hits.cells[hits.starts[pixels + 1] - 1]]
-    return sites + Sites(positions, torch.zeros_like(within[:, 0]), features / opacities, positions, sites.search_radii[rows], rows)
+    return sites + Sites(
+        positions, torch.zeros_like(within[:, 0]), features / opacities, positions, sites.search_radii[rows], rows
+    )

@@ -139,7 +139,9 @@ class Cvt(PhotoModel):
         packed = pack_camera(camera.rotation, camera.center, camera.intrinsics, planes.device)
         density = self.sharpness, self.settings.reciprocal
         hits = rasterize_cells(voronoi, planes, packed, camera.size, *density)
-        sites, planes, features = (values.index_select(0, hits.met) for values in (voronoi.sites, planes, self.features))
+        sites, planes, features = (
+            values.index_select(0, hits.met) for values in (voronoi.sites, planes, self.features)
+        )
         shaded = planes if self.settings.shading_moves_surface else planes.detach()
         radiance = self.decoder(decoder_inputs(sites, shaded, features, self.probes, packed))
         if gain is not None:
