@@ -21,7 +21,8 @@ def register_resolvers() -> None:
 
 def _by_preset(values: Mapping[str, Any], *, _root_: DictConfig) -> Any:
     """`${by_preset:{standard:16,paper:32}}`: a preset that is not listed takes the value of `standard`."""
-    return values.get(_root_.preset, values["standard"])
+    value = values.get(_root_.preset, values["standard"])
+    return OmegaConf.create(value) if isinstance(value, list | dict) else value
 
 
 def _label(*candidates: Any) -> str:
