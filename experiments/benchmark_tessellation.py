@@ -72,7 +72,11 @@ def report(count: int, arguments: argparse.Namespace) -> None:
             sites, lower, upper, centers=step.centroids, search_radii=step.search_radii, complete=complete
         )
 
-    works = [lambda: tessellate(sites, lower, upper), lambda: warm(True), lambda: warm(False)]
+    works: list[Callable[[], object]] = [
+        lambda: tessellate(sites, lower, upper),
+        lambda: warm(True),
+        lambda: warm(False),
+    ]
     voronoi = warm(True)
     works.append(lambda: delaunay_tetrahedra(voronoi))
     times = [fastest(work, arguments.device, arguments.repeats) for work in works]
