@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from cuda_ops.runtime import Floats, Floats2, Ints, Static, kernel
+from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,15 +120,30 @@ def _blend_backward(
     channels: Static,
     grad_image: Floats2,
     grad_weights: Floats,
-    grad_values: Floats2,
+    copies: Floats2,
+    threads: qd.i32,
+    turns: qd.i32,
+    has_copy: Static,
 ) -> None:
-    for ray in range(grad_image.shape[0]):
-        for hit in range(starts[ray], starts[ray + 1]):
-            cell, weight, grad_weight = cells[hit], weights[hit], 0.0
-            for c in qd.static(range(channels)):
-                grad_weight = grad_weight + grad_image[ray, c] * values[cell, c]
-                qd.atomic_add(grad_values[cell, c], weight * grad_image[ray, c])
-            grad_weights[hit] = grad_weight
+    qd.loop_config(block_dim=1 if has_copy else 128)
+    for thread in range(threads):
+        for turn in range(turns):
+            ray = item_of(thread, turn, threads, has_copy)
+            if ray < grad_image.shape[0]:
+                grad = qd.Vector([grad_image[ray, c] for c in range(channels)])
+                for hit in range(starts[ray], starts[ray + 1]):
+                    cell, shares = cells[hit], weights[hit] * grad
+                    grad_weights[hit] = grad.dot(qd.Vector([values[cell, c] for c in range(channels)]))
+                    for c in qd.static(range(channels)):
+                        add_to(copies, thread, channels * cell + c, shares[c], has_copy)
+
+
+def _blend_gradients(
+    starts: Tensor, cells: Tensor, weights: Tensor, values: Tensor, grad: Tensor
+) -> tuple[Tensor, Tensor]:
+    grad_weights, plan = torch.empty_like(weights), plan_scatter(len(grad), values)
+    _blend_backward(starts, cells, weights, values, values.shape[1], grad.contiguous(), grad_weights, *plan)
+    return grad_weights, sum_copies(plan[0], values)
 
 
 class _Blend(torch.autograd.Function):
@@ -140,13 +156,18 @@ class _Blend(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_image: Tensor) -> tuple[None, None, Tensor, Tensor]:
-        *_, weights, values = saved = ctx.saved_tensors
-        grad_weights, grad_values = torch.empty_like(weights), torch.zeros_like(values)
-        _blend_backward(*saved, values.shape[1], grad_image.contiguous(), grad_weights, grad_values)
-        return None, None, grad_weights, grad_values
+        starts, cells, weights, values = ctx.saved_tensors
+        return None, None, *_blend_gradients(starts, cells, weights, values, grad_image)
 
 
 def blend(hits: Hits, weights: Tensor, values: Tensor) -> Tensor:
     """[H, W, C] the sum over each pixel's hits of their [K] weights times the [M, C] values of their cells."""
     image = _Blend.apply(hits.starts, hits.cells, weights.contiguous(), values.contiguous())
     return image.view(*hits.size[::-1], values.shape[1])
+
+
+@torch.no_grad()
+def spread(hits: Hits, weights: Tensor, image: Tensor) -> Tensor:
+    """[M, C] the sum over each cell's hits of their [K] weights times their pixels in an [H, W, C] image."""
+    values = image.new_zeros(len(hits.met), image.shape[2])
+    return _blend_gradients(hits.starts, hits.cells, weights, values, image.flatten(0, 1))[1]

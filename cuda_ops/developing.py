@@ -59,7 +59,7 @@ def _develop(
         behind = transmittance[pixel] * _background(environment, first, beyond)
         for c in qd.static(range(3)):
             knot, along = _segment(curves, radiance[pixel, c] + behind[c])
-            color[pixel, c] = curves[c, knot] + along * (curves[c, knot + 1] - curves[c, knot])
+            color[pixel, c] = qd.min(curves[c, knot] + along * (curves[c, knot + 1] - curves[c, knot]), 1.0)
 
 
 @kernel
@@ -118,9 +118,10 @@ class _Develop(torch.autograd.Function):
 
 
 def develop(radiance: Tensor, transmittance: Tensor, environment: Tensor, curves: Tensor, camera: Tensor) -> Tensor:
-    """[H, W, 3] curve(r / (1 + r)), where r is the radiance over the background.
+    """[H, W, 3] curve(r / (1 + r)), where r is the radiance over the background, clipped at 1.
 
     Differentiable in all but the camera. The environment gets no gradient through a transmittance up to 0.01.
+    Gradients ignore the clipping, so that a colour that is too bright can come back.
 
     Args:
         radiance: [H, W, 3], not negative.

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from cuda_ops.blending import Hits
 from cuda_ops.pinhole import camera_center, numbered_ray
-from cuda_ops.runtime import Array, Floats, Floats2, Ints, Value, kernel
-from cuda_ops.voronoi_rays import opacity_ends
+from cuda_ops.pixels import load, store
+from cuda_ops.runtime import Array, Floats, Floats2, Ints, Static, Value, kernel, packets, simd_kernel
+from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
+from cuda_ops.voronoi_rays import logistic, opacity_ends
 
 MIN_COSINE = 0.05  # The depth of a more grazing ray would get an unbounded gradient, so it gets none.
 
@@ -23,7 +25,7 @@ def _line(sites: Array, planes: Array, camera: Array, cell: qd.i32, ray: qd.math
 
 
 @kernel
-def _opacities(
+def _ends(
     starts: Ints,
     cells: Ints,
     entries: Floats,
@@ -33,10 +35,9 @@ def _opacities(
     camera: Floats,
     width: qd.i32,
     sharpness: qd.f32,
-    reciprocal: qd.i32,
     min_cosine: qd.f32,
-    opacities: Floats,
-    slopes: Floats2,
+    at_entry: Floats,
+    at_exit: Floats,
     z_depth: Floats,
     crossings: Ints,
 ) -> None:
@@ -47,15 +48,7 @@ def _opacities(
             for hit in range(starts[pixel], starts[pixel + 1]):
                 _, normal, value, slope = _line(sites, planes, camera, cells[hit], ray)
                 near, far = value + entries[hit] * slope, value + exits[hit] * slope
-                low, high = opacity_ends(near, far, reciprocal)
-                solid = qd.exp(qd.min(-sharpness * qd.math.vec2(low, high), 60.0))
-                passed = (1 + solid[1]) / (1 + solid[0])
-                opacities[hit] = 1 - passed
-                # The opacity's derivatives in the SDF at the entry and at the exit.
-                at_low, at_high = sharpness * passed * solid / (1 + solid)
-                is_rising = far > near
-                slopes[hit, 0] = qd.select(is_rising, -at_low * reciprocal, at_high)
-                slopes[hit, 1] = qd.select(is_rising, at_high * reciprocal, -at_low)
+                at_entry[hit], at_exit[hit] = near, far
                 if depth == 0 and far <= 0 and slope < 0:
                     # The SDF may jump across zero between two cells. Then the plane counts a little way back.
                     root, earliest = -value / slope, qd.max(entries[hit] - 2 / sharpness, 0.5 * entries[hit])
@@ -63,6 +56,28 @@ def _opacities(
                     if root > earliest and slope * slope > min_cosine**2 * normal.norm_sqr() * ray.norm_sqr():
                         crossing = hit
         z_depth[pixel], crossings[pixel] = depth, crossing
+
+
+@simd_kernel
+def _opacities(
+    at_entry: Floats,
+    at_exit: Floats,
+    sharpness: qd.f32,
+    reciprocal: qd.i32,
+    count: qd.i32,
+    lanes: Static,
+    opacities: Floats,
+) -> None:
+    """Also replaces the SDF at both ends of each hit by the opacity's derivatives in it."""
+    for packet in range(count):
+        near, far = sharpness * load(at_entry, packet * lanes, lanes), sharpness * load(at_exit, packet * lanes, lanes)
+        low, high = opacity_ends(near, far, reciprocal)
+        low, high = logistic(low), logistic(high)
+        passed = low / high
+        at_low, at_high = sharpness * passed * (low - 1), sharpness * passed * (1 - high)
+        store(opacities, packet * lanes, 1 - passed)
+        store(at_entry, packet * lanes, qd.select(far > near, at_low * qd.f32(reciprocal), at_high))
+        store(at_exit, packet * lanes, qd.select(far > near, at_high * qd.f32(reciprocal), at_low))
 
 
 @kernel
@@ -74,32 +89,38 @@ def _opacities_backward(
     sites: Floats2,
     planes: Floats2,
     camera: Floats,
-    slopes: Floats2,
+    entry_slopes: Floats,
+    exit_slopes: Floats,
     z_depth: Floats,
     crossings: Ints,
     width: qd.i32,
     grad_opacities: Floats,
     grad_depth: Floats,
-    grad_planes: Floats2,
+    copies: Floats2,
+    threads: qd.i32,
+    turns: qd.i32,
+    has_copy: Static,
 ) -> None:
-    for pixel in range(z_depth.shape[0]):
-        if starts[pixel] < starts[pixel + 1]:
-            ray = numbered_ray(camera, pixel, width)
-            for hit in range(starts[pixel], starts[pixel + 1]):
-                cell = cells[hit]
-                site, _, _, slope = _line(sites, planes, camera, cell, ray)
-                at_entry, at_exit = grad_opacities[hit] * slopes[hit, 0], grad_opacities[hit] * slopes[hit, 1]
-                grad_value = at_entry + at_exit
-                grad_normal = at_entry * (entries[hit] * ray - site) + at_exit * (exits[hit] * ray - site)
-                if hit == crossings[pixel]:
-                    at_root = -grad_depth[pixel] / slope
-                    grad_value, grad_normal = (
-                        grad_value + at_root,
-                        grad_normal + at_root * (z_depth[pixel] * ray - site),
-                    )
-                for axis in qd.static(range(3)):
-                    qd.atomic_add(grad_planes[cell, axis], grad_normal[axis])
-                qd.atomic_add(grad_planes[cell, 3], grad_value)
+    qd.loop_config(block_dim=1 if has_copy else 128)
+    for thread in range(threads):
+        for turn in range(turns):
+            pixel = item_of(thread, turn, threads, has_copy)
+            first, end = starts[qd.min(pixel, z_depth.shape[0])], starts[qd.min(pixel + 1, z_depth.shape[0])]
+            if first < end:
+                ray, crossing = numbered_ray(camera, pixel, width), crossings[pixel]
+                for hit in range(first, end):
+                    cell = cells[hit]
+                    site, _, _, slope = _line(sites, planes, camera, cell, ray)
+                    at_entry, at_exit = grad_opacities[hit] * entry_slopes[hit], grad_opacities[hit] * exit_slopes[hit]
+                    grad_value = at_entry + at_exit
+                    grad_normal = at_entry * (entries[hit] * ray - site) + at_exit * (exits[hit] * ray - site)
+                    if hit == crossing:
+                        at_root = -grad_depth[pixel] / slope
+                        grad_value = grad_value + at_root
+                        grad_normal = grad_normal + at_root * (z_depth[pixel] * ray - site)
+                    for axis in qd.static(range(3)):
+                        add_to(copies, thread, 4 * cell + axis, grad_normal[axis], has_copy)
+                    add_to(copies, thread, 4 * cell + 3, grad_value, has_copy)
 
 
 class _Opacities(torch.autograd.Function):
@@ -108,19 +129,20 @@ class _Opacities(torch.autograd.Function):
         ctx: Any, planes: Tensor, hits: Hits, sites: Tensor, camera: Tensor, sharpness: float, reciprocal: bool
     ) -> tuple[Tensor, Tensor]:
         inputs = (hits.starts, hits.cells, hits.entries, hits.exits, sites, planes, camera)
-        opacities, slopes = torch.empty_like(hits.entries), planes.new_empty(len(hits.cells), 2)
+        (count, lanes), ctx.width = packets(hits.cells), hits.size[0]
+        *ends, opacities = (planes.new_empty(count * lanes) for _ in range(3))
         z_depth, crossings = planes.new_empty(len(hits.starts) - 1), hits.starts.new_empty(len(hits.starts) - 1)
-        ctx.width = hits.size[0]
-        _opacities(*inputs, ctx.width, sharpness, reciprocal, MIN_COSINE, opacities, slopes, z_depth, crossings)
-        ctx.save_for_backward(*inputs, slopes, z_depth, crossings)
-        return opacities, z_depth
+        _ends(*inputs, ctx.width, sharpness, MIN_COSINE, *ends, z_depth, crossings)
+        _opacities(*ends, sharpness, reciprocal, count, lanes, opacities)
+        ctx.save_for_backward(*inputs, *ends, z_depth, crossings)
+        return opacities[: len(hits.cells)], z_depth
 
     @staticmethod
     def backward(ctx: Any, grad_opacities: Tensor, grad_depth: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
-        grad_planes = torch.zeros_like(saved[5])
-        _opacities_backward(*saved, ctx.width, grad_opacities.contiguous(), grad_depth.contiguous(), grad_planes)
-        return grad_planes, None, None, None, None, None
+        plan = plan_scatter(len(grad_depth), planes := saved[5])
+        _opacities_backward(*saved, ctx.width, grad_opacities.contiguous(), grad_depth.contiguous(), *plan)
+        return sum_copies(plan[0], planes), None, None, None, None, None
 
 
 def sdf_opacities(

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from cuda_ops.lanes import decay, lowest, total
-from cuda_ops.runtime import Array, Floats, Floats2, Floats3, Ints2, Static, backend, kernel, simd_kernel
+from cuda_ops.runtime import Floats, Floats2, Floats3, Ints2, Static, kernel, simd_kernel
+from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,14 +105,6 @@ def _planes(
         planes[site, 3] = smooth[site]
 
 
-@qd.func
-def _accumulate(totals: Array, part: qd.i32, row: qd.i32, value: qd.f32, is_own: Static) -> None:
-    if qd.static(is_own):
-        totals[part, row] = totals[part, row] + value
-    else:
-        qd.atomic_add(totals[0, row], value)
-
-
 @kernel
 def _planes_backward(
     neighbors: Ints2,
@@ -119,28 +112,31 @@ def _planes_backward(
     slopes: Floats3,
     size: Static,
     grad_planes: Floats2,
-    num_parts: qd.i32,
-    part_size: qd.i32,
-    is_own: Static,
-    grad_smooth: Floats2,
     grad_raw: Floats2,
+    grad_smooth: Floats2,
+    threads: qd.i32,
+    turns: qd.i32,
+    has_copy: Static,
 ) -> None:
-    # Atomics are slow on a CPU, so there each thread takes a part of the sites and adds to a row of its own.
-    qd.loop_config(block_dim=1 if is_own else 128)
-    for part in range(num_parts):
-        for site in range(part * part_size, qd.min((part + 1) * part_size, neighbors.shape[0])):
-            x, y, z = grad_planes[site, 0], grad_planes[site, 1], grad_planes[site, 2]
-            for k in qd.static(range(size)):
-                share = x * slopes[site, 0, k] + y * slopes[site, 1, k] + z * slopes[site, 2, k]
-                _accumulate(grad_smooth, part, neighbors[site, k], share, is_own)
-    qd.loop_config(block_dim=1 if is_own else 128)
-    for part in range(num_parts):
-        for site in range(part * part_size, qd.min((part + 1) * part_size, neighbors.shape[0])):
-            grad = grad_planes[site, 3]
-            for row in range(grad_smooth.shape[0]):
-                grad = grad + grad_smooth[row, site]
-            for k in qd.static(range(size)):
-                _accumulate(grad_raw, part, neighbors[site, k], grad * weights[site, k], is_own)
+    qd.loop_config(block_dim=1 if has_copy else 128)
+    for thread in range(threads):
+        for turn in range(turns):
+            site = item_of(thread, turn, threads, has_copy)
+            if site < neighbors.shape[0]:
+                x, y, z = grad_planes[site, 0], grad_planes[site, 1], grad_planes[site, 2]
+                for k in qd.static(range(size)):
+                    share = x * slopes[site, 0, k] + y * slopes[site, 1, k] + z * slopes[site, 2, k]
+                    add_to(grad_smooth, thread, neighbors[site, k], share, has_copy)
+    qd.loop_config(block_dim=1 if has_copy else 128)
+    for thread in range(threads):
+        for turn in range(turns):
+            site = item_of(thread, turn, threads, has_copy)
+            if site < neighbors.shape[0]:
+                grad = grad_planes[site, 3]
+                for copy in range(grad_smooth.shape[0]):
+                    grad = grad + grad_smooth[copy, site]
+                for k in qd.static(range(size)):
+                    add_to(grad_raw, thread, neighbors[site, k], grad * weights[site, k], has_copy)
 
 
 class _Planes(torch.autograd.Function):
@@ -153,12 +149,10 @@ class _Planes(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_planes: Tensor) -> tuple[Tensor, None]:
-        num_sites, is_own = len(grad_planes), backend(grad_planes.device) == "cpu"
-        num_parts = min(torch.get_num_threads(), 16) if is_own else num_sites
-        grad_smooth, grad_raw = grad_planes.new_zeros(2, num_parts if is_own else 1, num_sites)
-        parts = (num_parts, -(-num_sites // num_parts), is_own)
-        _planes_backward(*ctx.arrays, grad_planes.contiguous(), *parts, grad_smooth, grad_raw)
-        return grad_raw.sum(dim=0), None
+        plan = plan_scatter(len(grad_planes), grad_planes[:, 3])
+        grad_raw = torch.zeros_like(plan[0])
+        _planes_backward(*ctx.arrays, grad_planes.contiguous(), grad_raw, *plan)
+        return sum_copies(grad_raw, grad_planes[:, 3]), None
 
 
 def smooth_planes(stencil: Stencil, raw: Tensor) -> Tensor:

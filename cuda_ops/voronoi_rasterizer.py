@@ -13,15 +13,14 @@ from torch import Tensor
 
 from cuda_ops.binning import TileLists, bin_cells, store_tiles
 from cuda_ops.blending import Hits
-from cuda_ops.lanes import lowest
+from cuda_ops.lane_compare import any_negative
 from cuda_ops.pinhole import camera_center, pixel_ray, to_camera_axes
 from cuda_ops.runtime import Floats, Floats2, Ints, Ints2, Longs, Static, Value, backend, kernel, packets, simd_kernel
 from cuda_ops.voronoi import Voronoi
 from cuda_ops.voronoi_rays import bisector, box_interval, cell_interval, clip, sphere_gap, transparency
 
 SPHERE_MARGIN = 1.1  # Sampled radii miss the farthest corners.
-MIN_OPACITY = 1e-3
-MIN_TRANSMITTANCE = 4e-3  # One step of an 8-bit photo.
+MIN_OPACITY = MIN_TRANSMITTANCE = 4e-3  # One step of an 8-bit photo.
 
 
 @kernel
@@ -111,14 +110,14 @@ def _mask_in_turn(
             dx, dy, dz = pixel_ray(camera, x, y)
             first, last = box_interval(camera, box, dx, dy, dz)
             light = qd.select(qd.max(x - qd.f32(width), y - qd.f32(height)) < 0, x * 0 + 1, 0.0)
-            count, brightest = x * 0, 1.0
+            count = x * 0
             for chunk in range(chunk_starts[tile], chunk_starts[tile + 1]):
                 mask, start = qd.Vector([0] * lanes), starts[tile] + 32 * (chunk - chunk_starts[tile])
                 for bit in range(qd.min(32, starts[tile + 1] - start)):
                     cell = cells[start + bit]
                     gap = sphere_gap(table[cell, 0], table[cell, 1], table[cell, 2], table[cell, 3], dx, dy, dz)
-                    gap = qd.select(light >= min_transmittance, gap, 1.0)
-                    if lowest(gap) < 0:
+                    gap = qd.select(light > min_transmittance, gap, 1.0)
+                    if any_negative(gap):
                         entry, leaving = cell_interval(sites, adjacent, degrees, table, cell, first, last, dx, dy, dz)
                         passed = transparency(table, cell, entry, leaving, dx, dy, dz, reciprocal)
                         passed = qd.select(gap < 0, passed, 1.0)
@@ -127,8 +126,7 @@ def _mask_in_turn(
                         count, light = qd.select(is_hit, count + 1, count), qd.select(is_hit, light * passed, light)
                 for lane in qd.static(range(lanes)):
                     masks[chunk, slot + lane] = mask[lane]
-                brightest = -lowest(0 - light)
-                if brightest < min_transmittance:
+                if not any_negative(min_transmittance - light):
                     break
             for lane in range(lanes):
                 if count[lane] > 0:

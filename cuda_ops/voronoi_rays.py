@@ -5,27 +5,28 @@ Positions are relative to the camera, and a ray's parameter is its z-depth.
 
 import quadrants as qd
 
+from cuda_ops.lane_compare import larger, smaller
 from cuda_ops.lanes import decay
 from cuda_ops.runtime import Array, Value
 
 
 @qd.func
 def logistic(x: Value) -> Value:
-    e = decay(qd.max(x, 0 - x))
+    e = decay(larger(x, -1.0 * x))
     return qd.select(x > 0, 1.0, e) / (1 + e)
 
 
 @qd.func
 def opacity_ends(near: Value, far: Value, reciprocal: qd.i32) -> Value:
     """The two ends, low and high, of the scaled SDF's run that absorbs light. Rising counts only if `reciprocal`."""
-    return qd.min(near, far), near + qd.max(far - near, 0.0) * qd.f32(reciprocal)
+    return smaller(near, far), near + qd.max(far - near, 0.0) * qd.f32(reciprocal)
 
 
 @qd.func
 def clip(entry: Value, leaving: Value, slope: Value, limit: qd.f32) -> Value:
     """Narrow an interval to where slope * t <= limit."""
-    t = limit / qd.select(slope < 0, qd.min(slope, -1e-20), qd.max(slope, 1e-20))
-    return qd.select(slope < 0, qd.max(entry, t), entry), qd.select(slope < 0, leaving, qd.min(leaving, t))
+    t = limit / qd.select(slope == 0, 1e-20, slope)
+    return qd.select(slope < 0, larger(t, entry), entry), qd.select(slope < 0, leaving, smaller(t, leaving))
 
 
 @qd.func
@@ -80,6 +81,6 @@ def transparency(
 ) -> Value:
     """CVTSplat, eq. 34. It is 1 for an empty interval."""
     slope = table[cell, 4] * dx + table[cell, 5] * dy + table[cell, 6] * dz
-    near, far = table[cell, 7] + qd.min(entry, leaving) * slope, table[cell, 7] + leaving * slope
+    near, far = table[cell, 7] + smaller(entry, leaving) * slope, table[cell, 7] + leaving * slope
     low, high = opacity_ends(near, far, reciprocal)
     return logistic(low) / logistic(high)

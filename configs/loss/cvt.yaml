@@ -2,6 +2,8 @@ color:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.relative_squared_error
   weight: [5,10]
+  options:
+    floor: 0.01
 mask:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.mask_error
@@ -15,14 +17,20 @@ planar_zncc:
   function: recon.losses.multi_view.planar_zncc
   weight: [0.1,10]
   stop: 0.96
+  options:
+    epsilon: 1e-4
+    max_error: null
 nonplanar_zncc:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.multi_view.nonplanar_zncc
   weight: [0.1,10]
   start: 0.96
+  options: ${loss.planar_zncc.options}
 depth_smoothness:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.depth.depth_smoothness
+  options:
+    max_step: null
   weight: 1.0
 centroidal:
   _target_: recon.losses.term.LossTerm

@@ -22,6 +22,7 @@ model:
   last_sites: ${by_preset:{standard:150000,fine:1500000,paper:4000000}}
   grading: ${by_preset:{standard:0.3,paper:0.0}} # How cell size grows with distance, in the first and the split sites.
   growth: ${by_preset:{standard:split,paper:pixels}} # Split the largest seen cells, or add sites at random pixels.
+  error_focus: 0.25 # Split cells are smaller by this power of their squared error.
   grow_between: ${by_preset:{standard:[0.1,0.75],paper:[0.04,0.96]}}
   grow_every: ${by_preset:{standard:20,paper:10}} # Steps
   move_every: ${by_preset:{standard:20,paper:[1,2,5]}} # Steps between moves, each of which rebuilds the diagram.
@@ -32,21 +33,24 @@ model:
   stencil_size: ${by_preset:{standard:16,paper:32}} # Sites that each one is smoothed over.
   smoothing: ${by_preset:{standard:0.5,paper:0.4}} # The Gaussian's width, over the farthest one's distance. Ours.
   exact_gradients: ${by_preset:{standard:true,paper:false}} # Correct the smoothing, so that it keeps planes.
-  sharpness: ${by_preset:{standard:[100,200,400,700,1000],fine:[100,300,700,1400,2400],paper:[10,30,60,120,240]}}
+  unit: ${by_preset:{standard:cell,paper:frame}} # Of the sharpness and the SDF's rate: a cell at the surface, or the frame.
+  sharpness: ${by_preset:{standard:[2,4.5],paper:[10,30,60,120,240]}}
   reciprocal: ${by_preset:{standard:false,paper:true}} # Rays also lose light as they leave the surface.
   shading_moves_surface: true # Let the gradient of a colour reach the normal that it was shaded with.
   probe_side: ${by_preset:{standard:8,fine:16,paper:32}} # Cells a side. A power of two is fastest.
   environment_side: ${by_preset:{standard:64,fine:256,paper:1024}}
+  headroom: ${by_preset:{standard:1.5,paper:1.0}} # Where the colour curves end. Colours are clipped at 1.
 
   # Adam. The paper gives only [0.025, 0.001], so the rates of the decoder and the curves, and the betas, are ours.
   betas: [0.9, 0.99]
   learning_rates:
-    sdf: ${by_preset:{standard:[0.003,0.002,0.001,0.0005,0.00005],fine:[0.003,0.0012,0.0005,0.0002,0.00002],paper:[0.0125,0.0005]}}
+    sdf: ${by_preset:{standard:[0.15,0.15,0.12,0.1,0.01],paper:[0.0125,0.0005]}}
     features: ${by_preset:{standard:[0.05,0.05,0.01],paper:[0.025,0.001]}}
     probes: ${by_preset:{standard:[0.01,0.002],paper:[0.025,0.001]}}
     environment: ${by_preset:{standard:0.03,paper:[0.025,0.001]}}
     decoder: ${by_preset:{standard:[0.01,0.001],paper:[0.0025,0.0001]}}
-    curves: ${by_preset:{standard:[0.005,0.001],paper:[0.0025,0.0001]}}
+    response: ${by_preset:{standard:[0.01,0.001],paper:0}} # The part of the colour curves that all photos share.
+    curves: ${by_preset:{standard:[0.002,0.0005],paper:[0.0025,0.0001]}}
 
 trainer:
   max_steps: ${by_preset:{standard:1000,fine:4000,paper:10000}}

@@ -8,13 +8,15 @@ from torch import Tensor
 from cuda_ops.voronoi import biased_centroids
 from recon.losses.prediction import PhotoPrediction
 from recon.losses.sites import SiteField
-from recon.representations.cvt.growth import add_at_pixels, moved, split_largest
+from recon.representations.cvt.growth import add_at_pixels, moved, note_errors, split_largest
 from recon.representations.cvt.model import Cvt
 from recon.schedule import value_at
 from recon.training.cvt_method import CvtMethod
 from recon.training.optimizer_state import follow_parameters
 from recon.training.photo_data_module import PhotoBatch
 from recon.training.photo_learner import PhotoLearner, compare
+
+_MEMORY = 0.7  # What each round of growth keeps of the errors before it.
 
 
 class CvtLearner(PhotoLearner):
@@ -24,11 +26,18 @@ class CvtLearner(PhotoLearner):
     method: CvtMethod
 
     def sizes(self) -> dict[str, float]:
-        return {"sites": len(self.representation.sites), "sharpness": self.representation.sharpness}
+        return {
+            "sites": len(self.representation.sites),
+            "sharpness": self.representation.sharpness,
+            "cell_size": self.representation.cell_size,
+        }
+
+    def learning_rate(self, name: str) -> float:
+        return super().learning_rate(name) * (self.method.unit_length(self.representation) if name == "sdf" else 1)
 
     def predict(self, batch: PhotoBatch) -> PhotoPrediction:
         model = self.representation
-        model.sharpness = value_at(self.method.sharpness, self.progress)
+        model.sharpness = self.method.sharpness_at(self.progress, model)
         planes = model.planes()
         # The paper weighs sums over pixels against sums over sites. This makes our means weigh the same.
         gain = sum(photo.rgb[..., 0].numel() for group in batch.groups for photo in group) / len(planes)
@@ -36,8 +45,8 @@ class CvtLearner(PhotoLearner):
         for group in batch.groups:
             first, second = (compare(photo, model.render(photo.camera, photo.index, planes, gain)) for photo in group)
             pairs += [(first, second), (second, first)]
-        for view, _ in pairs:
-            model.is_seen.index_fill_(0, view.render.hits.met, True)
+        if self.method.growth == "split" and self.progress < self.method.grow_between[1]:
+            note_errors(model, first.render, first.rgb, first.mask)
         self._planes, self._render = planes.detach(), pairs[0][0].render
         field = SiteField(
             model.sites,
@@ -80,4 +89,7 @@ class CvtLearner(PhotoLearner):
             sites = add_at_pixels(sites, self._render, num_new, self.generator())
         elif num_new > 0:
             sites = split_largest(model, sites, self._planes, num_new, self.generator())
+            model.usage.mul_(_MEMORY)
         follow_parameters(self.trainer.optimizers[0], model, model.set_sites(sites))
+        if self.method.unit == "cell":
+            model.measure_cells()

@@ -11,7 +11,7 @@ from recon.geometry import PhotoScene
 from recon.losses.term import LossTerm
 from recon.meshing.settings import MeshingSettings
 from recon.representations.cvt.settings import CvtSettings
-from recon.schedule import Fraction, PositiveSchedule, Schedule
+from recon.schedule import Fraction, PositiveSchedule, Schedule, value_at
 from recon.training.photo_method import PhotoMethod
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from recon.hardware import MemoryBudget
-    from recon.representations.photo_model import PhotoModel
+    from recon.representations.cvt.model import Cvt
     from recon.training.learner import Learner
 
 SiteCount = Annotated[int, Field(ge=64, le=20_000_000)]
@@ -40,6 +40,7 @@ class CvtMethod(PhotoMethod, CvtSettings):
     move_every: PositiveSchedule
     bias: Schedule
     bias_width: PositiveSchedule
+    unit: Literal["cell", "frame"]
     sharpness: PositiveSchedule
 
     @model_validator(mode="after")
@@ -54,7 +55,13 @@ class CvtMethod(PhotoMethod, CvtSettings):
         """A geometric progression."""
         return round(np.exp(np.interp(progress, self.grow_between, np.log([self.first_sites, self.last_sites]))))
 
-    def build(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> PhotoModel:
+    def unit_length(self, model: Cvt) -> float:
+        return model.cell_size if self.unit == "cell" else 1.0
+
+    def sharpness_at(self, progress: float, model: Cvt) -> float:
+        return value_at(self.sharpness, progress) / self.unit_length(model)
+
+    def build(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> Cvt:
         import torch
 
         from recon.data.photos.solids import hull_distances, sphere_distances
@@ -65,7 +72,10 @@ class CvtMethod(PhotoMethod, CvtSettings):
         solid = hull_distances if self.start == "hull" and scene.has_masks else sphere_distances
         grid = torch.from_numpy(solid(scene, _GRID_SIDE)).to(device, torch.float32)
         box = grid.new_tensor(np.stack([scene.bounds.lower, scene.bounds.upper]))
-        return Cvt(scene, self, *seed_sites(grid, box, self.first_sites, self.grading), self.sharpness[0])
+        model = Cvt(scene, self, *seed_sites(grid, box, self.first_sites, self.grading))
+        model.measure_cells()
+        model.sharpness = self.sharpness_at(0, model)
+        return model
 
     def learner(self, representation: Any, losses: dict[str, LossTerm], seed: int) -> Learner:
         from recon.training.cvt_learner import CvtLearner

@@ -66,9 +66,12 @@ class PhotoLearner(Learner, ABC):
         # Gradients are means over up to millions of cells, so the usual eps would swamp them.
         return torch.optim.Adam(groups, betas=self.method.betas, eps=1e-15, fused=True)
 
+    def learning_rate(self, name: str) -> float:
+        return value_at(self.method.learning_rates[name], self.progress)
+
     def training_step(self, batch: PhotoBatch) -> Tensor:
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = value_at(self.method.learning_rates[group["name"]], self.progress)
+            group["lr"] = self.learning_rate(group["name"])
         prediction = self.predict(batch)
         if self.is_logging:
             self._log_progress(prediction)

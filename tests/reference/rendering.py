@@ -92,4 +92,5 @@ def develop(radiance, transmittance, environment, curves, camera):
     background = background.where(transmittance[..., None] > 0.01, background.detach())
     total = radiance + transmittance[..., None] * background
     position = total / (1 + total) * (curves.shape[1] - 1)
-    return (curves * (1 - (position[..., None] - torch.arange(curves.shape[1])).abs()).clamp_min(0)).sum(-1)
+    color = (curves * (1 - (position[..., None] - torch.arange(curves.shape[1])).abs()).clamp_min(0)).sum(-1)
+    return color - (color.detach() - 1).clamp_min(0)

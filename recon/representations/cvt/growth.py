@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from cuda_ops.blending import blend
+from cuda_ops.blending import blend, spread
 from recon.geometry.render import Render
 from recon.representations.cvt.model import Cvt, Sites
 
@@ -18,11 +18,21 @@ def moved(sites: Sites, planes: Tensor, shifts: Tensor) -> Sites:
     return replace(sites, positions=sites.positions + shifts, sdf=sites.sdf + rises)
 
 
+@torch.no_grad()
+def note_errors(model: Cvt, render: Render, rgb: Tensor, mask: Tensor | None) -> None:
+    """Add a render of an [H, W, 3] photo, within its [H, W] mask, to the model's `usage`."""
+    counted = torch.ones_like(render.z_depth) if mask is None else mask
+    errors = counted * ((render.color - rgb).square() @ rgb.new_ones(3))
+    model.usage.index_add_(0, render.hits.met, spread(render.hits, render.weights, torch.stack([counted, errors], -1)))
+
+
 def split_largest(model: Cvt, sites: Sites, planes: Tensor, count: int, generator: torch.Generator) -> Sites:
-    """Halve the cells that are largest for their distance from the surface, among those beside a seen one."""
+    """Halve the cells that are largest for their error and their distance from the surface, beside seen ones."""
     sizes = model.voronoi.volumes ** (1 / 3)
-    is_near_seen = model.is_seen.index_select(0, model.stencil.neighbors.view(-1)).view(len(sizes), -1).any(dim=1)
-    excess = sizes - model.settings.grading * planes[:, 3].abs() - ~is_near_seen * 10.0
+    pixels, errors = torch.nn.functional.embedding_bag(model.stencil.neighbors, model.usage, mode="sum").T
+    relative_error = errors / (pixels + 1) / (errors.sum() / pixels.sum().clamp_min(1)).clamp_min(1e-12)
+    urgency = (0.2 + relative_error) ** model.settings.error_focus
+    excess = urgency * (sizes - model.settings.grading * planes[:, 3].abs()) - (pixels == 0) * 10.0
     parents = excess.topk(min(count, len(sizes)), sorted=False).indices.sort().values
     directions = torch.randn(len(parents), 3, generator=generator, device=sizes.device)
     offsets = _SPLIT_OFFSET * sizes[parents, None] * torch.nn.functional.normalize(directions)

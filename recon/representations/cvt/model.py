@@ -52,35 +52,36 @@ class Cvt(PhotoModel):
     Attributes:
         sites, sdf, features: [N, 3], [N] and [N, 4]. The SDF is negative inside, and is smoothed before any use.
         probes: See `decoder_inputs`.
-        is_seen: [N] whether a training ray has met the cell since it last grew.
+        usage: [N, 2] how many pixels each cell has lately coloured, and the sum of their squared errors.
         sharpness: The inverse of the surface's thickness.
+        cell_size: At the seen surface, as of the last `measure_cells`.
     """
 
     search_centers: Tensor
     search_radii: Tensor
-    is_seen: Tensor
+    usage: Tensor
     box: Tensor
 
-    def __init__(self, scene: PhotoScene, settings: CvtSettings, sites: Tensor, sdf: Tensor, sharpness: float) -> None:
+    def __init__(self, scene: PhotoScene, settings: CvtSettings, sites: Tensor, sdf: Tensor) -> None:
         super().__init__(scene)
-        self.settings, self.sharpness = settings, sharpness
+        self.settings, self.sharpness, self.cell_size = settings, 1.0, 1.0
         self.sites, self.sdf = nn.Parameter(sites), nn.Parameter(sdf)
         self.features = nn.Parameter(0.01 * torch.randn(len(sites), 4))
         self.probes = nn.Parameter(0.01 * torch.randn(*[settings.probe_side + 1] * 3, 2, 4, 16))
         self.decoder = settings.decoder.build(16, 3, sites.device)
-        self.developer = Developer(len(scene.views), settings.environment_side)
+        self.developer = Developer(len(scene.views), settings.environment_side, settings.headroom)
         self.register_buffer("search_centers", sites.clone())
         self.register_buffer("search_radii", torch.zeros_like(sdf))
-        self.register_buffer("is_seen", torch.zeros_like(sdf, dtype=torch.bool))
+        self.register_buffer("usage", sdf.new_zeros(len(sdf), 2))
         self.register_buffer("box", torch.tensor([scene.bounds.lower.tolist(), scene.bounds.upper.tolist()]))
         self.to(sites.device)
         self._diagram: tuple[Voronoi, Stencil] | None = None
 
-    def get_extra_state(self) -> float:
-        return self.sharpness
+    def get_extra_state(self) -> tuple[float, float]:
+        return self.sharpness, self.cell_size
 
-    def set_extra_state(self, state: float) -> None:
-        self.sharpness, self._diagram = state, None
+    def set_extra_state(self, state: tuple[float, float]) -> None:
+        (self.sharpness, self.cell_size), self._diagram = state, None
 
     @property
     def voronoi(self) -> Voronoi:
@@ -101,6 +102,12 @@ class Cvt(PhotoModel):
             self._diagram = voronoi, stencil
         return self._diagram
 
+    def measure_cells(self) -> None:
+        """Set `cell_size` to the geometric mean size of the seen cells that the surface crosses, if there are any."""
+        sizes = self.voronoi.volumes ** (1 / 3)
+        weights = (self.sdf.detach().abs() < sizes) * ((self.usage[:, 0] > 0) + 1e-4) + 1e-12
+        self.cell_size = float(((weights * sizes.log()).sum() / weights.sum()).exp())
+
     def current_sites(self) -> Sites:
         voronoi, rows = self.voronoi, torch.arange(len(self.sites), device=self.sites.device)
         return Sites(
@@ -118,7 +125,7 @@ class Cvt(PhotoModel):
             features=sites.features,
             search_centers=sites.search_centers,
             search_radii=sites.search_radii,
-            is_seen=self.is_seen.index_select(0, sites.rows),
+            usage=self.usage.index_select(0, sites.rows),
         )
         return sites.rows
 

@@ -10,6 +10,7 @@ from recon.settings import Settings
 
 class CvtSettings(Settings):
     grading: NonNegativeFloat
+    error_focus: NonNegativeFloat
     stencil_size: Literal[8, 16, 32]
     smoothing: PositiveFloat
     exact_gradients: bool
@@ -17,4 +18,5 @@ class CvtSettings(Settings):
     shading_moves_surface: bool
     probe_side: Annotated[int, Field(ge=1, le=128)]
     environment_side: Annotated[int, Field(ge=2, le=4096)]
+    headroom: Annotated[float, Field(ge=1)]
     decoder: Decoder
