@@ -4,12 +4,17 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo demo-photos test lint
 
 demo: .venv/installed
 	$(BIN)/python -m recon.data.shapes outputs/demo/knot.ply
 	$(BIN)/python train.py data.path=outputs/demo/knot.ply data.noise=0.001 \
 		reference=outputs/demo/knot.ply hydra.run.dir=outputs/demo
+
+demo-photos: .venv/installed
+	$(BIN)/python -m recon.data.photos.generated outputs/demo-photos/knot
+	$(BIN)/python train.py model=cvt data.path=outputs/demo-photos/knot preset=draft trainer.max_steps=400 \
+		model.last_sites=60000 reference=outputs/demo-photos/knot/reference.ply hydra.run.dir=outputs/demo-photos
 
 test: .venv/installed
 	$(BIN)/python -m pytest -q $(PYTEST_ARGS)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cuda_ops.pinhole import numbered_ray
 from cuda_ops.runtime import Array, Floats, Floats2, Floats3, Static, Value, kernel
+from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
 
 
 @qd.func
@@ -73,30 +74,37 @@ def _develop_backward(
     grad_color: Floats2,
     grad_radiance: Floats2,
     grad_transmittance: Floats,
-    grad_environment: Floats3,
-    grad_curves: Floats3,
+    grad_curves: Floats2,
+    grad_environment: Floats2,
+    threads: qd.i32,
+    turns: qd.i32,
+    has_copy: Static,
 ) -> None:
-    for pixel in range(grad_color.shape[0]):
-        grad = qd.Vector([grad_color[pixel, c] for c in range(3)])
-        grad_light = 0.0
-        if qd.abs(grad).sum() > 0:
-            first, beyond = _texel(numbered_ray(camera, pixel, width), environment.shape[0])
-            background, light = _background(environment, first, beyond), transmittance[pixel]
-            copy = (pixel >> 8 & 31) << 5 | pixel & 31  # Threads that run together add to different copies.
-            for c in qd.static(range(3)):
-                total = radiance[pixel, c] + light * background[c]
-                knot, along = _segment(curves, total)
-                qd.atomic_add(grad_curves[copy, c, knot], grad[c] * (1 - along))
-                qd.atomic_add(grad_curves[copy, c, knot + 1], grad[c] * along)
-                grad[c] = grad[c] * (curves[c, knot + 1] - curves[c, knot]) * (curves.shape[1] - 1) / (1 + total) ** 2
-            grad_light = grad.dot(background)
-            if light > 0.01:  # Behind a surface, the background would cost most of the time and learn only noise.
-                for corner, c in qd.static(qd.ndrange(4, 3)):
-                    row, column = first[1] + (corner >> 1), first[0] + (corner & 1)
-                    qd.atomic_add(grad_environment[row, column, c], _share(beyond, corner) * light * grad[c])
-        grad_transmittance[pixel] = grad_light
-        for c in qd.static(range(3)):
-            grad_radiance[pixel, c] = grad[c]
+    qd.loop_config(block_dim=1 if has_copy else 128)
+    for thread in range(threads):
+        for turn in range(turns):
+            pixel = item_of(thread, turn, threads, has_copy)
+            grad = qd.math.vec3(0.0)
+            if pixel < grad_color.shape[0]:
+                grad = qd.Vector([grad_color[pixel, c] for c in range(3)])
+            if qd.abs(grad).sum() > 0:
+                side, points = environment.shape[0], curves.shape[1]
+                first, beyond = _texel(numbered_ray(camera, pixel, width), side)
+                background, light = _background(environment, first, beyond), transmittance[pixel]
+                for c in qd.static(range(3)):
+                    total = radiance[pixel, c] + light * background[c]
+                    knot, along = _segment(curves, total)
+                    target = ((pixel & 255) * 3 + c) * points + knot  # Threads that run together add apart.
+                    add_to(grad_curves, thread, target, grad[c] * (1 - along), has_copy)
+                    add_to(grad_curves, thread, target + 1, grad[c] * along, has_copy)
+                    grad[c] = grad[c] * (curves[c, knot + 1] - curves[c, knot]) * (points - 1) / (1 + total) ** 2
+                    grad_radiance[pixel, c] = grad[c]
+                grad_transmittance[pixel] = grad.dot(background)
+                if light > 0.01:  # Behind a surface, the background would learn only noise.
+                    for corner, c in qd.static(qd.ndrange(4, 3)):
+                        texel = (first[1] + (corner >> 1)) * side + first[0] + (corner & 1)
+                        share = _share(beyond, corner) * light * grad[c]
+                        add_to(grad_environment, thread, 3 * texel + c, share, has_copy)
 
 
 class _Develop(torch.autograd.Function):
@@ -111,10 +119,13 @@ class _Develop(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_color: Tensor) -> tuple[Tensor | None, ...]:
         radiance, transmittance, environment, curves, _ = saved = ctx.saved_tensors
-        grads = torch.empty_like(radiance), torch.empty_like(transmittance), torch.zeros_like(environment)
-        grad_curves = curves.new_zeros(1024, *curves.shape)
-        _develop_backward(*saved, ctx.width, grad_color.contiguous(), *grads, grad_curves)
-        return None, *grads, grad_curves.sum(dim=0), None
+        grads, plan = (
+            (torch.zeros_like(radiance), torch.zeros_like(transmittance)),
+            plan_scatter(len(radiance), environment),
+        )
+        grad_curves = curves.new_zeros(len(plan[0]), 256 * curves.numel())
+        _develop_backward(*saved, ctx.width, grad_color.contiguous(), *grads, grad_curves, *plan)
+        return None, *grads, sum_copies(plan[0], environment), grad_curves.view(-1, *curves.shape).sum(dim=0), None
 
 
 def develop(radiance: Tensor, transmittance: Tensor, environment: Tensor, curves: Tensor, camera: Tensor) -> Tensor:

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from cuda_ops.lanes import total
-from cuda_ops.runtime import Array, Floats, Floats2, Static, Value, Wides, backend, simd_kernel
+from cuda_ops.pixels import load
+from cuda_ops.runtime import Array, Floats, Floats2, Static, Value, Wides, packets, simd_kernel
+from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
 from cuda_ops.spherical_harmonics import harmonics, harmonics_slope
 
 
@@ -102,34 +104,36 @@ def _normals_backward(
 @simd_kernel
 def _probes_backward(
     sites: Floats2,
-    bases: Floats2,
+    bases: Floats,
     side: qd.i32,
     grad: Floats2,
-    run: qd.i32,
-    num_threads: qd.i32,
     lanes: Static,
-    grad_probes: Floats2,
+    copies: Floats2,
+    threads: qd.i32,
+    turns: qd.i32,
+    has_copy: Static,
 ) -> None:
-    # Consecutive cells mostly lie between the same nodes, so a thread sums over a run of them before it writes.
-    qd.loop_config(block_dim=128 if lanes == 1 else 8)
-    for thread in range(num_threads):
-        first, row, column = (thread * lanes >> 7) * run, thread * lanes >> 4 & 7, thread * lanes & 15
-        sums = [qd.Vector([0.0] * lanes) for _ in range(8)]
-        last = qd.min(first + run, sites.shape[0]) - 1
-        lowest, x, y, z = _corners(sites, first, side)
-        for cell in range(first, last + 1):
-            basis = qd.Vector([bases[2 * cell + (row >> 2), column + lane] for lane in range(lanes)])
-            basis = basis * grad[cell, 4 + row]
-            for corner in qd.static(range(8)):
-                sums[corner] = sums[corner] + _share(x, y, z, corner) * basis
-            following, x, y, z = _corners(sites, qd.min(cell + 1, last), side)
-            if following != lowest or cell == last:
+    # Consecutive cells mostly lie between the same nodes, so an item sums over a run of 64 before it writes.
+    qd.loop_config(block_dim=1 if has_copy else 128)
+    for thread in range(threads):
+        for turn in range(turns):
+            item = item_of(thread, turn, threads, has_copy) * lanes
+            first, row, column = item >> 7 << 6, item >> 4 & 7, item & 15
+            sums = [qd.Vector([0.0] * lanes) for _ in range(8)]
+            last = qd.min(first + 64, sites.shape[0]) - 1
+            lowest, x, y, z = _corners(sites, qd.min(first, last), side)
+            for cell in range(first, last + 1):
+                basis = load(bases, 32 * cell + (row >> 2 << 4) + column, lanes) * grad[cell, 4 + row]
                 for corner in qd.static(range(8)):
-                    summed, target = sums[corner], 8 * _node(lowest, side, corner) + row
-                    for lane in range(lanes):
-                        qd.atomic_add(grad_probes[target, column + lane], summed[lane])
-                    sums[corner] = qd.Vector([0.0] * lanes)
-            lowest = following
+                    sums[corner] = sums[corner] + _share(x, y, z, corner) * basis
+                following, x, y, z = _corners(sites, qd.min(cell + 1, last), side)
+                if following != lowest or cell == last:
+                    for corner in qd.static(range(8)):
+                        summed, target = sums[corner], 128 * _node(lowest, side, corner) + (item & 127)
+                        for lane in qd.static(range(lanes)):
+                            add_to(copies, thread, target + lane, summed[lane], has_copy)
+                        sums[corner] = qd.Vector([0.0] * lanes)
+                lowest = following
 
 
 class _DecoderInputs(torch.autograd.Function):
@@ -144,14 +148,15 @@ class _DecoderInputs(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         sites, planes, probes, camera, bases = ctx.saved_tensors
         grad, side = grad.contiguous(), len(probes) - 1
-        grad_planes, grad_probes = None, torch.zeros_like(probes)
+        grad_planes = None
         if ctx.needs_input_grad[1]:
             grad_planes = torch.empty_like(planes)
             _normals_backward(sites, planes, probes.view(-1, 16), camera, side, grad, grad_planes)
-        run, lanes = (512, 16) if backend(sites.device) == "cpu" else (64, 1)
-        num_threads = -(-len(sites) // run) * 128 // lanes
-        _probes_backward(sites, bases, side, grad, run, num_threads, lanes, grad_probes.view(-1, 16))
-        return grad[:, :4], grad_planes, grad_probes, None, None
+        lanes = packets(sites)[1]
+        plan = plan_scatter(-(-len(sites) // 64) * 128 // lanes, probes)
+        if len(sites):
+            _probes_backward(sites, bases.view(-1), side, grad, lanes, *plan)
+        return grad[:, :4], grad_planes, sum_copies(plan[0], probes), None, None
 
 
 def decoder_inputs(sites: Tensor, planes: Tensor, features: Tensor, probes: Tensor, camera: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Time to build the Voronoi diagram of graded, near-centroidal sites, beside Qhull's Delaunay triangulation.
 
-python experiments/benchmark_tessellation.py [SIZES] [--device cuda]
+python -m experiments.benchmark_tessellation [SIZES] [--device cuda]
 """
 
 import argparse

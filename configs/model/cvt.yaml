@@ -3,7 +3,7 @@
 # its frame is 2 across and ours 1. "Ours" marks what the paper leaves open. A list is interpolated over the run.
 defaults:
   - /loss: [cvt]
-  - /decoder@model.decoder: builtin
+  - /decoder: builtin
 
 model:
   _target_: recon.training.cvt_method.CvtMethod
@@ -38,6 +38,7 @@ model:
   reciprocal: ${by_preset:{standard:false,paper:true}} # Rays also lose light as they leave the surface.
   shading_moves_surface: true # Let the gradient of a colour reach the normal that it was shaded with.
   probe_side: ${by_preset:{standard:8,fine:16,paper:32}} # Cells a side. A power of two is fastest.
+  decoder: ${decoder}
   environment_side: ${by_preset:{standard:64,fine:256,paper:1024}}
   headroom: ${by_preset:{standard:1.5,paper:1.0}} # Where the colour curves end. Colours are clipped at 1.
 

@@ -33,7 +33,7 @@ class KernelFieldMethod(Method, FieldSettings):
         from recon.reconstruction import kernel_field_of
 
         if not isinstance(data, PointCloud):
-            raise ReconError("It holds photos, but model=kernel_field needs points. Give a cloud or a mesh.")
+            raise ReconError("It holds photos, but model=kernel_field needs points. Use model=cvt.")
         return kernel_field_of(data.points, data.normals, data.colors, self, device, budget)
 
     def learner(self, representation: Any, losses: dict[str, LossTerm], seed: int) -> Learner | None:

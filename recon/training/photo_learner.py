@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from recon.errors import ReconError
 from recon.geometry.render import Render
 from recon.losses.prediction import ComparedView, PhotoPrediction
 from recon.losses.term import LossTerm
@@ -23,7 +24,7 @@ _MAX_HELD_OUT = 8
 
 
 class PhotoLearner(Learner, ABC):
-    """Each parameter is trained at the rate that `method.learning_rates` gives for the last part of its name."""
+    """Each parameter is trained at the rate that `method.learning_rates` gives for a part of its name."""
 
     representation: PhotoModel
 
@@ -62,6 +63,8 @@ class PhotoLearner(Learner, ABC):
         groups = []
         for key in self.method.learning_rates:
             members = [pair for pair in self.representation.named_parameters() if key in pair[0].split(".")]
+            if not members:
+                raise ReconError(f"model.learning_rates.{key} matches no parameter. Check it against --help.")
             groups.append({"params": members, "name": key})
         # Gradients are means over up to millions of cells, so the usual eps would swamp them.
         return torch.optim.Adam(groups, betas=self.method.betas, eps=1e-15, fused=True)

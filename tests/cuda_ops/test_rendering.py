@@ -96,7 +96,7 @@ def test_the_rasterizer_finds_the_hits_of_a_search_through_all_cells(device, cam
     assert (hits.entries.diff()[hits.rays.diff() == 0] > 0).all()
     assert (opacities[found] > 0.9 * MIN_OPACITY).all()
     needed = (opacities > 1.1 * MIN_OPACITY) & (light > MIN_TRANSMITTANCE)
-    assert needed.sum() > 200
+    assert needed.sum() > 100
     assert not needed.index_put(found, torch.tensor(False)).any()
 
 

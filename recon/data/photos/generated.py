@@ -1,5 +1,9 @@
-"""Photos rendered from a known mesh, for tests and demos."""
+"""Photos rendered from a known mesh, for tests and demos.
 
+`python -m recon.data.photos.generated FOLDER` writes those of a knot.
+"""
+
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +12,7 @@ import torch
 from PIL import Image
 
 from cuda_ops.triangles import TriangleTree
+from recon.data.shapes import ribbed_knot
 from recon.files import write_whole
 from recon.geometry import Camera, Mesh, Photo, Similarity
 from recon.progress import progress_bar
@@ -94,3 +99,7 @@ def write_photo_scene(
     reference = folder / "reference.ply"
     mesh.save(reference)
     return reference
+
+
+if __name__ == "__main__":
+    write_photo_scene(Path(sys.argv[1]), ribbed_knot(), size=(320, 240))
