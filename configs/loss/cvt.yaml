@@ -1,9 +1,9 @@
 color:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.relative_squared_error
-  weight: [5,10]
+  weight: ${by_preset:{standard:[10,20],paper:[5,10]}}
   options:
-    floor: 0.01
+    floor: ${by_preset:{standard:0.2,paper:0.01}}
 mask:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.mask_error

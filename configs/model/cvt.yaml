@@ -20,13 +20,13 @@ model:
   start: ${by_preset:{standard:hull,paper:sphere}} # Without masks, it is always a sphere.
   first_sites: ${by_preset:{standard:20000,fine:50000,paper:200000}}
   last_sites: ${by_preset:{standard:150000,fine:1500000,paper:4000000}}
-  grading: ${by_preset:{standard:0.3,paper:0.0}} # How cell size grows with distance, in the first and the split sites.
+  grading: ${by_preset:{standard:0.6,paper:0.0}} # How cell size grows with distance, in the first and the split sites.
   growth: ${by_preset:{standard:split,paper:pixels}} # Split the largest seen cells, or add sites at random pixels.
   error_focus: 0.25 # Split cells are smaller by this power of their squared error.
   grow_between: ${by_preset:{standard:[0.1,0.75],paper:[0.04,0.96]}}
   grow_every: ${by_preset:{standard:20,paper:10}} # Steps
   move_every: ${by_preset:{standard:20,paper:[1,2,5]}} # Steps between moves, each of which rebuilds the diagram.
-  bias: ${by_preset:{standard:0.1,paper:[0.05,0.1]}} # The paper's a
+  bias: ${by_preset:{standard:0.2,paper:[0.05,0.1]}} # The paper's a
   bias_width: ${by_preset:{standard:[0.005,0.001],paper:[0.005,0.0005,0.00005]}} # and b.
 
   # The field
@@ -46,12 +46,12 @@ model:
   betas: [0.9, 0.99]
   learning_rates:
     sdf: ${by_preset:{standard:[0.15,0.15,0.12,0.1,0.01],paper:[0.0125,0.0005]}}
-    features: ${by_preset:{standard:[0.05,0.05,0.01],paper:[0.025,0.001]}}
-    probes: ${by_preset:{standard:[0.01,0.002],paper:[0.025,0.001]}}
+    features: ${by_preset:{standard:[0.05,0.05,0.05,0.04,0.002],paper:[0.025,0.001]}}
+    probes: ${by_preset:{standard:[0.02,0.015,0.0002],paper:[0.025,0.001]}}
     environment: ${by_preset:{standard:0.03,paper:[0.025,0.001]}}
-    decoder: ${by_preset:{standard:[0.01,0.001],paper:[0.0025,0.0001]}}
-    response: ${by_preset:{standard:[0.01,0.001],paper:0}} # The part of the colour curves that all photos share.
-    curves: ${by_preset:{standard:[0.002,0.0005],paper:[0.0025,0.0001]}}
+    decoder: ${by_preset:{standard:[0.01,0.005,0.0001],paper:[0.0025,0.0001]}}
+    response: ${by_preset:{standard:[0.01,0.0001],paper:0}} # The part of the colour curves that all photos share.
+    curves: ${by_preset:{standard:[0.001,0.0002],paper:[0.0025,0.0001]}}
 
 trainer:
   max_steps: ${by_preset:{standard:1000,fine:4000,paper:10000}}

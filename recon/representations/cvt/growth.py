@@ -32,7 +32,8 @@ def split_largest(model: Cvt, sites: Sites, planes: Tensor, count: int, generato
     pixels, errors = torch.nn.functional.embedding_bag(model.stencil.neighbors, model.usage, mode="sum").T
     relative_error = errors / (pixels + 1) / (errors.sum() / pixels.sum().clamp_min(1)).clamp_min(1e-12)
     urgency = (0.2 + relative_error) ** model.settings.error_focus
-    excess = urgency * (sizes - model.settings.grading * planes[:, 3].abs()) - (pixels == 0) * 10.0
+    distances = planes[:, 3].abs() / (planes[:, :3].square() @ planes.new_ones(3)).sqrt().clamp_min(0.1)
+    excess = urgency * (sizes - model.settings.grading * distances) - (pixels == 0) * 10.0
     parents = excess.topk(min(count, len(sizes)), sorted=False).indices.sort().values
     directions = torch.randn(len(parents), 3, generator=generator, device=sizes.device)
     offsets = _SPLIT_OFFSET * sizes[parents, None] * torch.nn.functional.normalize(directions)
