@@ -11,7 +11,7 @@ mask:
 structure:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.structural_dissimilarity
-  weight: ${by_preset:{standard:0,paper:[1,2]}}
+  weight: [1,2]
 planar_zncc:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.multi_view.planar_zncc

@@ -18,8 +18,8 @@ model:
 
   # Sites
   start: ${by_preset:{standard:hull,paper:sphere}} # Without masks, it is always a sphere.
-  first_sites: ${by_preset:{standard:20000,fine:50000,paper:200000}}
-  last_sites: ${by_preset:{standard:150000,fine:1500000,paper:4000000}}
+  first_sites: ${by_preset:{draft:20000,standard:30000,fine:50000,paper:200000}}
+  last_sites: ${by_preset:{draft:150000,standard:400000,fine:1500000,paper:4000000}}
   grading: ${by_preset:{standard:0.6,paper:0.0}} # How cell size grows with distance, in the first and the split sites.
   growth: ${by_preset:{standard:split,paper:pixels}} # Split the largest seen cells, or add sites at random pixels.
   error_focus: 0.25 # Split cells are smaller by this power of their squared error.
@@ -37,7 +37,7 @@ model:
   sharpness: ${by_preset:{standard:[2,4.5],paper:[10,30,60,120,240]}}
   reciprocal: ${by_preset:{standard:false,paper:true}} # Rays also lose light as they leave the surface.
   shading_moves_surface: true # Let the gradient of a colour reach the normal that it was shaded with.
-  probe_side: ${by_preset:{standard:8,fine:16,paper:32}} # Cells a side. A power of two is fastest.
+  probe_side: ${by_preset:{standard:4,paper:32}} # Cells a side. A power of two is fastest.
   decoder: ${decoder}
   environment_side: ${by_preset:{standard:64,fine:256,paper:1024}}
   headroom: ${by_preset:{standard:1.5,paper:1.0}} # Where the colour curves end. Colours are clipped at 1.
@@ -51,7 +51,7 @@ model:
     environment: ${by_preset:{standard:0.03,paper:[0.025,0.001]}}
     decoder: ${by_preset:{standard:[0.01,0.005,0.0001],paper:[0.0025,0.0001]}}
     response: ${by_preset:{standard:[0.01,0.0001],paper:0}} # The part of the colour curves that all photos share.
-    curves: ${by_preset:{standard:[0.001,0.0002],paper:[0.0025,0.0001]}}
+    curves: ${by_preset:{standard:[0,0,0,0,0.001,0.0005],paper:[0.0025,0.0001]}}
 
 trainer:
-  max_steps: ${by_preset:{standard:1000,fine:4000,paper:10000}}
+  max_steps: ${by_preset:{draft:1000,standard:2000,fine:2000,paper:10000}}
