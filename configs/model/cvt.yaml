@@ -17,7 +17,7 @@ model:
   num_neighbors: 8 # To draw that one from. Ours.
 
   # Sites
-  start: ${by_preset:{standard:hull,paper:sphere}} # Without masks, it is always a sphere.
+  start: ${by_preset:{standard:stereo,paper:sphere}} # Or hull: stereo is the masks' hull with its hollows carved. Without masks, a sphere.
   first_sites: ${by_preset:{draft:20000,standard:30000,fine:50000,paper:200000}}
   last_sites: ${by_preset:{draft:150000,standard:400000,fine:1500000,paper:4000000}}
   grading: ${by_preset:{standard:0.6,paper:0.0}} # How cell size grows with distance, in the first and the split sites.
@@ -45,7 +45,7 @@ model:
   # Adam. The paper gives only [0.025, 0.001], so the rates of the decoder and the curves, and the betas, are ours.
   betas: [0.9, 0.99]
   learning_rates:
-    sdf: ${by_preset:{standard:[0.15,0.15,0.12,0.1,0.01],paper:[0.0125,0.0005]}}
+    sdf: ${by_preset:{standard:[0.15,0.15,0.12,0.08,0.005],paper:[0.0125,0.0005]}}
     features: ${by_preset:{standard:[0.05,0.05,0.05,0.04,0.002],paper:[0.025,0.001]}}
     probes: ${by_preset:{standard:[0.02,0.015,0.0002],paper:[0.025,0.001]}}
     environment: ${by_preset:{standard:0.03,paper:[0.025,0.001]}}

@@ -42,6 +42,10 @@ class Bounds:
     upper: np.ndarray
     source: str
 
+    def corners(self) -> np.ndarray:
+        """All [8, 3]."""
+        return np.where(np.indices((2, 2, 2)).reshape(3, 8).T, self.upper, self.lower)
+
     def __str__(self) -> str:
         """The corners as `data.bounds` takes them, to a thousandth of the box.
 

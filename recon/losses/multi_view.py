@@ -37,8 +37,6 @@ def nonplanar_zncc(
 def _patch_error(
     prediction: PhotoPrediction, planar: bool, epsilon: float, tolerance: float, max_error: float | None
 ) -> Tensor:
-    import numpy as np
-
     from cuda_ops.depth_normals import depth_normals
     from cuda_ops.patch_correlation import nonplanar_correlation, planar_correlation
     from cuda_ops.view_pair import mutual_visibility, view_pair
@@ -46,8 +44,7 @@ def _patch_error(
     total = prediction.views[0].rgb.new_zeros(())
     for reference, neighbor in prediction.pairs:
         own, other, z_depth = reference.render.camera, neighbor.render.camera, reference.render.z_depth
-        motion = other.world_to_camera @ np.linalg.inv(own.world_to_camera)
-        pair = view_pair(own.intrinsics, other.intrinsics, motion, z_depth.device)
+        pair = view_pair(own.intrinsics, other.intrinsics, own.motion_to(other), z_depth.device)
         normal = depth_normals(z_depth, own.intrinsics)
         visible = mutual_visibility(
             pair, z_depth, normal, neighbor.render.z_depth, tolerance=tolerance, max_angle=MAX_ANGLE

@@ -31,7 +31,7 @@ _GRID_SIDE = 96  # Of the signed distances that training starts from.
 class CvtMethod(PhotoMethod, CvtSettings):
     """configs/model/cvt.yaml describes each setting."""
 
-    start: Literal["hull", "sphere"]
+    start: Literal["stereo", "hull", "sphere"]
     first_sites: SiteCount
     last_sites: SiteCount
     growth: Literal["split", "pixels"]
@@ -69,8 +69,11 @@ class CvtMethod(PhotoMethod, CvtSettings):
         from recon.representations.cvt.seeding import seed_sites
 
         budget.require(self.last_sites * _BYTES_PER_SITE, f"{self.last_sites:,} sites", "Lower model.last_sites")
-        solid = hull_distances if self.start == "hull" and scene.has_masks else sphere_distances
-        grid = torch.from_numpy(solid(scene, _GRID_SIDE)).to(device, torch.float32)
+        if self.start == "sphere" or not scene.has_masks:
+            distances = sphere_distances(scene, _GRID_SIDE)
+        else:
+            distances = hull_distances(scene, _GRID_SIDE, stereo=device if self.start == "stereo" else None)
+        grid = torch.from_numpy(distances).to(device, torch.float32)
         box = grid.new_tensor(np.stack([scene.bounds.lower, scene.bounds.upper]))
         model = Cvt(scene, self, *seed_sites(grid, box, self.first_sites, self.grading))
         model.measure_cells()

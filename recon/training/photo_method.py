@@ -104,10 +104,9 @@ class PhotoMethod(Method):
 
 def pixels_in_bounds(scene: PhotoScene) -> float:
     """How many pixels the rectangle around the bounds covers, in the median photo."""
-    corners = np.where(np.indices((2, 2, 2)).reshape(3, 8).T, scene.bounds.upper, scene.bounds.lower)
     areas = []
     for view in scene.views:
-        pixels, z_depth = view.camera.project(corners)
+        pixels, z_depth = view.camera.project(scene.bounds.corners())
         sides = np.ptp(pixels.clip(0, view.camera.size), axis=0) if (z_depth > 0).all() else view.camera.size
         areas.append(np.prod(sides))
     return float(np.median(areas))
