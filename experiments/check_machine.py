@@ -44,7 +44,15 @@ def check_ops(backend: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--backends={backend}", f"--junitxml={report}"]
-        tests = ["tests/cuda_ops", "tests/representations", "tests/test_reconstruction.py", "-m", "on_device"]
+        tests = [
+            "tests/cuda_ops",
+            "tests/losses",
+            "tests/meshing",
+            "tests/representations",
+            "tests/test_reconstruction.py",
+            "-m",
+            "on_device",
+        ]
         status = subprocess.run([*command, *tests], cwd=ROOT, check=False).returncode
         cases = ElementTree.parse(report).iter("testcase") if report.exists() else []
     outcomes = {
