@@ -30,6 +30,13 @@ def total(values: Value) -> qd.f32:
 
 
 @qd.func
+def as_integers(values: Value) -> Value:
+    """Whole floats below 2^23. Adding 2^23 leaves them in the low bits, where a cast would go lane by lane."""
+    shifted = values + 8388608.0
+    return qd.Vector([qd.bit_cast(shifted[lane], qd.i32) for lane in range(values.n)]) & 0x7FFFFF
+
+
+@qd.func
 def decay(t: Value) -> Value:
     """exp(-t) for t >= 0, to float32 rounding, levelling off at exp(-60). `qd.exp` would leave the registers."""
     power = qd.min(t, 60.0) * -1.4426950408889634

@@ -15,15 +15,8 @@ from cuda_ops.ball_search import LEAF_SIZE
 from cuda_ops.box_tree import backtrack, descend, packet_reach
 from cuda_ops.cell_planes import crossing, dot, gather_planes, load_plane, meeting_line, narrowed, plane_frame, slack_at
 from cuda_ops.lane_compare import any_negative, larger, smaller
-from cuda_ops.lanes import load_packet
+from cuda_ops.lanes import as_integers, load_packet
 from cuda_ops.runtime import Floats, Floats2, Floats3, Ints, Static, Value, backend, packets, simd_kernel
-
-
-@qd.func
-def _whole(values: Value) -> Value:
-    """Whole floats as integers. Adding 2^23 leaves them in the low bits, without a cast of each lane."""
-    shifted = values + 8388608.0
-    return qd.Vector([qd.bit_cast(shifted[lane], qd.i32) for lane in range(values.n)]) & 0xFFFF
 
 
 @qd.func
@@ -47,7 +40,7 @@ def _face_pairs(first: qd.i32, count: qd.i32, lanes: Static) -> Value:
     laps = qd.floor((numbers + 0.5) / size)  # Round a ring, each face with the next, then with the one after.
     one = numbers - laps * size
     other = one + laps + 1
-    return _whole(start + one), _whole(start + qd.select(other < size, other, other - size))
+    return as_integers(start + one), as_integers(start + qd.select(other < size, other, other - size))
 
 
 @simd_kernel

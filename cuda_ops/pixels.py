@@ -3,6 +3,7 @@
 import quadrants as qd
 from torch import Tensor
 
+from cuda_ops.lanes import as_integers
 from cuda_ops.runtime import Array, Static, Value, packets
 
 
@@ -79,18 +80,11 @@ def inside(x: Value, y: Value, width: qd.i32, height: qd.i32) -> Value:
 
 
 @qd.func
-def _whole(values: Value) -> Value:
-    """Whole floats below 2^23 as integers. Adding 2^23 leaves them in the low bits; a cast would go lane by lane."""
-    shifted = values + 8388608.0
-    return qd.Vector([qd.bit_cast(shifted[lane], qd.i32) for lane in range(values.n)]) & 0x7FFFFF
-
-
-@qd.func
 def bilinear(image: Array, width: qd.i32, height: qd.i32, x: Value, y: Value) -> Value:
     """The value at (x, y), its slopes along x and y, and the least of the four pixels. Meaningful only `inside`."""
     left = qd.floor(qd.min(qd.max(x, 0.0), qd.f32(width - 2)))
     top = qd.floor(qd.min(qd.max(y, 0.0), qd.f32(height - 2)))
-    corner = _whole(top) * width + _whole(left)
+    corner = as_integers(top) * width + as_integers(left)
     at, below = [_small(corner[lane]) for lane in range(x.n)], [_small(corner[lane] + width) for lane in range(x.n)]
     a = qd.Vector([image[at[lane]] for lane in range(x.n)])
     b = qd.Vector([image[at[lane] + 1] for lane in range(x.n)])

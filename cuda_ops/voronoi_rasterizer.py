@@ -77,7 +77,14 @@ def _locate(tile: qd.i32, columns: qd.i32, slot: qd.i32, lanes: Static) -> Value
 
 @qd.func
 def _lowest_bit(bits: qd.i32) -> qd.i32:
-    return qd.math.popcnt((bits - 1) & ~bits)
+    unsigned = qd.bit_cast(bits, qd.u32)
+    return qd.i32(qd.math.popcnt((unsigned - qd.u32(1)) & ~unsigned))
+
+
+@qd.func
+def _only(bit: qd.i32) -> qd.i32:
+    """The mask with one bit. The highest would overflow a signed shift."""
+    return qd.bit_cast(qd.u32(1) << qd.u32(bit), qd.i32)
 
 
 @simd_kernel
@@ -122,7 +129,7 @@ def _mask_in_turn(
                         passed = transparency(table, cell, entry, leaving, dx, dy, dz, reciprocal)
                         passed = qd.select(gap < 0, passed, 1.0)
                         is_hit = passed < 1 - min_opacity
-                        mask = qd.select(is_hit, mask | 1 << bit, mask)
+                        mask = qd.select(is_hit, mask | _only(bit), mask)
                         count, light = qd.select(is_hit, count + 1, count), qd.select(is_hit, light * passed, light)
                 for lane in qd.static(range(lanes)):
                     masks[chunk, slot + lane] = mask[lane]
@@ -189,10 +196,10 @@ def _mask_at_once(
             candidates, mask, light = 0, 0, 1.0
             for bit in range(size):
                 gap = sphere_gap(spheres[bit, 0], spheres[bit, 1], spheres[bit, 2], spheres[bit, 3], dx, dy, dz)
-                candidates = candidates | qd.i32(gap[0] < 0) << bit
+                candidates = candidates | qd.select(gap[0] < 0, _only(bit), 0)
             while candidates != 0 and light >= min_transmittance:  # Each thread is at a cell of its own.
                 row = _lowest_bit(candidates)
-                candidates, cell, entry, leaving = candidates & candidates - 1, cells[start + row], first, last
+                candidates, cell, entry, leaving = candidates ^ _only(row), cells[start + row], first, last
                 for face in range(qd.min(degrees[cell], 20)):
                     slope = faces[row, 4 * face] * dx + faces[row, 4 * face + 1] * dy + faces[row, 4 * face + 2] * dz
                     entry, leaving = clip(entry, leaving, slope, faces[row, 4 * face + 3])
@@ -200,7 +207,7 @@ def _mask_at_once(
                     entry, leaving = cell_interval(sites, adjacent, degrees, table, cell, first, last, dx, dy, dz)
                 passed = transparency(table, cell, entry, leaving, dx, dy, dz, reciprocal)[0]
                 if passed < 1 - min_opacity:
-                    mask, light = mask | 1 << row, light * passed
+                    mask, light = mask | _only(row), light * passed
             masks[chunk, slot], lights[chunk, slot] = mask, light
             depth = qd.i32(-64 * qd.log(qd.max(light, 1e-9)))
             while depth > 0:
@@ -262,7 +269,7 @@ def _list_hits(
                     bits = bits | mask[lane]
                 while bits != 0:
                     bit = _lowest_bit(bits)
-                    bits, cell = bits & bits - 1, cells[starts[tile] + 32 * (chunk - chunk_starts[tile]) + bit]
+                    bits, cell = bits ^ _only(bit), cells[starts[tile] + 32 * (chunk - chunk_starts[tile]) + bit]
                     entry, leaving = cell_interval(sites, adjacent, degrees, table, cell, first, last, dx, dy, dz)
                     is_met[cell] = 1
                     is_hit, members = mask >> bit & 1, 0

@@ -4,4 +4,3 @@ detail: ${by_preset:{draft:0.5,standard:1.0,fine:1.5}} # Scales the resolution t
 trim: null # Remove surface farther than this many point spacings, or cells if larger, from the points. By default holes are filled.
 remove_strays: ${by_preset:{standard:true,paper:false}} # Drop pieces that only a few points support.
 inflate: ${by_preset:{standard:true,paper:false}} # Fit the faces to the surface, not the vertices.
-keep_unseen: false # From photos: also keep the surface that no camera saw, so that the mesh is closed.

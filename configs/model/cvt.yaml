@@ -4,6 +4,7 @@
 defaults:
   - /loss: [cvt]
   - /decoder: builtin
+  - /meshing/photos
 
 model:
   _target_: recon.training.cvt_method.CvtMethod

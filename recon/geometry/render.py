@@ -12,7 +12,7 @@ from recon.geometry.camera import Camera
 
 @dataclass(frozen=True, eq=False)
 class Render:
-    """Images of the camera's size, and the hits that they were blended from. All are differentiable.
+    """Images of the camera's size, and the hits that they were blended from. Tensors are differentiable; `hits` is not.
 
     Attributes:
         color: [H, W, 3] in 0..1, as a photo would show it.

@@ -64,7 +64,8 @@ class CvtLearner(PhotoLearner):
         return (self.global_step + 1) % max(round(interval), 1) == 0
 
     def _targets(self) -> Tensor | None:
-        if not self._is_due(value_at(self.method.move_every, self.progress)):
+        is_wanted = "centroidal" in self.losses and self.losses["centroidal"].weight_at(self.progress)
+        if not (is_wanted and self._is_due(value_at(self.method.move_every, self.progress))):
             return None
         bias = (value_at(schedule, self.progress) for schedule in (self.method.bias, self.method.bias_width))
         return biased_centroids(self.representation.voronoi, self._planes[:, 3], self._planes[:, :3], *bias)
@@ -81,6 +82,7 @@ class CvtLearner(PhotoLearner):
         model = self.representation
         if model.sites.grad is None and num_new <= 0:
             return
+        self.require_finite()
         sites = model.current_sites()
         if model.sites.grad is not None:
             # Newton's step on the centroidal loss, which is Lloyd's.

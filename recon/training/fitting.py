@@ -4,7 +4,7 @@ import logging
 import signal
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -38,6 +38,7 @@ class _SaveAndReport(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         self._bar.update(trainer.global_step - self._bar.n)
         if trainer.global_step % self._interval == 0 or trainer.global_step == trainer.max_steps:
+            cast(Learner, pl_module).require_finite()
             trainer.save_checkpoint(self._path, weights_only=False)  # With the optimiser.
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -34,6 +34,16 @@ class Learner(LightningModule):
         """Whether this step's scalars are written. Logging at other steps would only cost time."""
         return (self.global_step + 1) % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
 
+    def require_finite(self) -> None:
+        """Stop a run that has diverged, before its numbers reach a kernel's indices or the checkpoint."""
+        names, parameters = zip(*self.representation.named_parameters(), strict=True)
+        is_finite = torch.stack([parameter.detach().sum().isfinite() for parameter in parameters]).tolist()
+        if not all(is_finite):
+            raise ReconError(
+                f"Training diverged by step {self.global_step + 1}: {names[is_finite.index(False)]} is not finite. "
+                "Check any loss of your own, or lower the weights or learning rates that you raised."
+            )
+
     def total_loss(self, prediction: Any) -> Tensor:
         """The weighted sum of the losses, each of which is logged unweighted."""
         total = torch.zeros((), device=self.device, requires_grad=True)  # A step may have no term.

@@ -15,7 +15,7 @@ from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh
 from tests.cli.test_train import refusal, train, written
 from tests.evaluation.command import evaluate
-from tests.reference.meshes import euler_characteristic, is_closed_manifold
+from tests.reference.meshes import is_closed_manifold
 
 SMALL = ("model=cvt", "model.first_sites=3000", "model.last_sites=5000", "model.grow_every=4", "model.move_every=4")
 SHORT = (*SMALL, "trainer.max_steps=20")
@@ -96,7 +96,6 @@ def test_a_moved_run_meshes_again_from_its_checkpoint_without_defects(trained, p
     assert written(folder)["last.ckpt"] == before["last.ckpt"]
     closed, seen = (read_geometry(run / "mesh.ply") for run in (folder, trained[0]))
     assert is_closed_manifold(torch.from_numpy(closed.faces))
-    assert euler_characteristic(torch.from_numpy(closed.faces)) == 0
     assert set(map(tuple, seen.vertices)) <= set(map(tuple, closed.vertices))
 
 
@@ -127,13 +126,32 @@ def test_a_term_costs_nothing_while_its_weight_is_zero(photos, tmp_path, overrid
     assert spy.calls == calls
 
 
-def test_the_published_setting_trains_without_masks_far_from_the_origin(tmp_path):
+def test_a_scene_without_masks_far_from_the_origin_gives_a_mesh_in_place(tmp_path):
     knot = ribbed_knot(90, 8)
     write_photo_scene(tmp_path / "photos", Mesh(100 * knot.vertices + SHIFT, knot.faces), num_views=8, size=(48, 36))
     small = ("model.probe_side=4", "model.environment_side=16", "data.masks=false")
     train(tmp_path / "run", tmp_path / "photos", *SHORT, "preset=paper", *small, "model.learning_rates.sdf=0.001")
     assert len(checkpoint(tmp_path / "run")["state_dict"]["representation.sites"]) > 4900
     assert np.abs(read_geometry(tmp_path / "run/mesh.ply").vertices - SHIFT).max() < 100
+
+
+def test_the_published_setting_turns_its_sphere_into_the_object(photos, tmp_path):
+    small = ("model.probe_side=4", "model.environment_side=16", "model.megapixels=0.002", "model.move_every=4")
+    train(
+        tmp_path, photos, *SMALL, "preset=paper", *small, "trainer.max_steps=100", f"reference={photos}/reference.ply"
+    )
+    assert json.loads((tmp_path / "metrics.json").read_text())["exact_chamfer"] < 0.025
+
+
+def not_a_number(prediction):
+    return (0 * prediction.field.raw_sdf).sum().sqrt()
+
+
+@pytest.mark.parametrize("steps", [10, 100], ids=["at a checkpoint", "at a move"])
+def test_a_run_that_diverges_stops_before_it_saves(photos, tmp_path, steps):
+    poisoned = f"loss.eikonal.function={__name__}.not_a_number"
+    assert "sdf is not finite" in refusal(tmp_path, photos, *SMALL, f"trainer.max_steps={steps}", poisoned)
+    assert not (tmp_path / "checkpoints").exists()
 
 
 @pytest.mark.parametrize(

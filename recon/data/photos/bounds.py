@@ -70,7 +70,7 @@ def _count_support(centers: np.ndarray, radius: float, cameras: list[Camera], ga
     for camera, gap in zip(cameras, gaps, strict=True):
         alive = np.flatnonzero(num_against <= len(cameras) // _VIEWS_PER_VETO)
         pixels, z_depth = camera.project(centers[alive])
-        pixel_radius = radius * camera.focal.max() / np.maximum(z_depth, radius + 1e-30) + 1
+        pixel_radius = radius * camera.focal.max() / np.maximum(z_depth, radius) + 1
         inside = pixels.clip(0.5, np.subtract(camera.size, 0.5))
         overhang = np.hypot(*(pixels - inside).T)
         column, row = inside.astype(int).T

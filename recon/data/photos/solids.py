@@ -37,17 +37,17 @@ def hull_distances(scene: PhotoScene, side: int, stereo: torch.device | None = N
     scene = replace(scene, views=chosen[:MAX_SILHOUETTES])
     with ThreadPoolExecutor(4) as pool:
         photos = list(pool.map(lambda view: _shrunk(view.camera, view.read_photo(), _SILHOUETTE_SIDE), scene.views))
-    centers = grid_centers(bounds.lower, bounds.upper, shape)
+    cell, centers = (bounds.upper - bounds.lower) / shape, grid_centers(bounds.lower, bounds.upper, shape)
     try:
-        is_inside = Masks([(camera, photo.mask >= 64) for camera, photo in photos]).hull(centers, radius=0.0)
+        is_inside = Masks([(camera, photo.mask >= 64) for camera, photo in photos]).hull(centers, cell.max() / 2)
     except EmptyHullError:
         raise ReconError("No point in the bounds is inside the masks. Check data.bounds and the masks.") from None
     if stereo is not None:
         photos = [_shrunk(*crop_to_mask(*pair, margin=0.05), _STEREO_SIDE) for pair in photos]
-        tolerance = 2 * (bounds.upper - bounds.lower).max() / side
+        tolerance = 2 * cell.max()
         depths = rough_depths(photos, neighbor_views(scene, NUM_NEIGHBORS), bounds, tolerance, stereo)
         is_inside[is_inside] = ~is_seen_through(centers[is_inside], [camera for camera, _ in photos], depths, tolerance)
-    padded, cell = np.pad(is_inside, 1), (bounds.upper - bounds.lower) / shape
+    padded = np.pad(is_inside, 1)
     inside, outside = distance_transform_edt(padded, cell), distance_transform_edt(~padded, cell)
     distances = np.where(padded, cell.min() / 2 - inside, outside - cell.min() / 2)
     return gaussian_filter(distances, 0.8)[1:-1, 1:-1, 1:-1]
