@@ -13,7 +13,7 @@ mask:
 structure:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.structural_dissimilarity
-  weight: ${by_preset:{standard:[0,0,0,0,1,2],paper:[1,2]}} # Early on, it would dig in after moving shadows.
+  weight: ${by_preset:{standard:[0,0,0,1,2,2],paper:[1,2]}} # Early on, it would dig in after moving shadows.
 planar_zncc:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.multi_view.planar_zncc
@@ -46,7 +46,7 @@ sdf_smoothness:
 normal_smoothness:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.sites.normal_smoothness
-  weight: ${by_preset:{standard:[0.5,0.5,0.3],paper:[0.05,0.1]}}
+  weight: ${by_preset:{standard:[0.5,0.4,0.2],paper:[0.05,0.1]}}
 eikonal:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.sites.eikonal
