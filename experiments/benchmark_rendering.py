@@ -19,16 +19,16 @@ from recon.representations.decoder import Decoder
 # As at the end of a run with preset=standard.
 SHARPNESS = 4.5
 SETTINGS = CvtSettings(
-    grading=0.3,
+    grading=0.6,
     error_focus=0.25,
     stencil_size=16,
     smoothing=0.5,
     exact_gradients=True,
     reciprocal=False,
     shading_moves_surface=True,
-    probe_side=16,
+    probe_side=4,
     environment_side=64,
-    headroom=1.5,
+    headroom=1.25,
     decoder=Decoder(),
 )
 

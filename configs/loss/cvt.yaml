@@ -3,7 +3,7 @@
 color:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.relative_squared_error
-  weight: ${by_preset:{standard:[10,20],paper:[5,10]}}
+  weight: ${by_preset:{standard:[4,12,20],paper:[5,10]}}
   options:
     floor: ${by_preset:{standard:0.2,paper:0.01}} # Darker colours count no more than this one.
 mask:
@@ -17,7 +17,7 @@ structure:
 planar_zncc:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.multi_view.planar_zncc
-  weight: [0.1, 10]
+  weight: ${by_preset:{standard:[3,10],paper:[0.1,10]}}
   stop: 0.96
   options:
     epsilon: 1e-4
@@ -25,7 +25,7 @@ planar_zncc:
 nonplanar_zncc:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.multi_view.nonplanar_zncc
-  weight: [0.1, 10]
+  weight: ${by_preset:{standard:[3,10],paper:[0.1,10]}}
   start: 0.96
   options: ${loss.planar_zncc.options}
 depth_smoothness:

@@ -12,7 +12,7 @@ model:
 
   # Photos
   megapixels: ${by_preset:{standard:0.5,fine:2.0,paper:null}} # Photos are halved until the bounds cover no more.
-  doublings: ${by_preset:{standard:[0.25,0.6],fine:[0.15,0.35,0.65],paper:[0.2,0.4,0.6]}} # When their size doubles. Ours.
+  doublings: ${by_preset:{draft:[0.15,0.6],standard:[0.08,0.5],fine:[0.05,0.2,0.55],paper:[0.2,0.4,0.6]}} # When their size doubles. Ours.
   crop_margin: ${by_preset:{standard:0.05,paper:null}} # Render only this far around a mask. null renders it all.
   pairs_per_step: ${by_preset:{standard:1,paper:2}} # Of a view and one of its neighbours.
   num_neighbors: 8 # To draw that one from. Ours.
@@ -41,7 +41,7 @@ model:
   probe_side: ${by_preset:{standard:4,paper:32}} # Cells a side. A power of two is fastest.
   decoder: ${decoder}
   environment_side: ${by_preset:{standard:64,fine:256,paper:1024}}
-  headroom: ${by_preset:{standard:1.5,paper:1.0}} # Where the colour curves end. Colours are clipped at 1.
+  headroom: ${by_preset:{standard:1.25,paper:1.0}} # Where the colour curves end. Colours are clipped at 1.
 
   # Adam. The paper gives only [0.025, 0.001], so the rates of the decoder and the curves, and the betas, are ours.
   betas: [0.9, 0.99]
