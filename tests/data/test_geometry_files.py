@@ -118,6 +118,18 @@ def test_ply_colors_and_map_coordinates_in_text(read, kind, stored, expected):
     assert (cloud.points[0, 0], cloud.colors.tolist()) == (5648349.895, [expected])
 
 
+@pytest.mark.parametrize("line_end", [b"\n\n", b"\r\n \r\n", b"\r"])
+def test_text_ply_in_upper_case_with_empty_rows(read, line_end):
+    polygons = [[0, 1, 2], [2, 1, 0]]
+    assert_mesh(read("mesh.ply", ply("ascii", polygons).upper().replace(b"\n", line_end)), polygons)
+
+
+def test_a_malformed_property_is_refused_not_skipped(read):
+    header = "".join(f"property float {name}\n" for name in ("scan angle", "x", "y", "z"))
+    with pytest.raises(ReconError, match="property float scan angle"):
+        read("cloud.ply", f"ply\nformat ascii 1.0\nelement vertex 1\n{header}end_header\n9 1 2 3\n")
+
+
 def test_ply_strips_keep_one_winding(read):
     content = ply("ascii", [[0, 1, 2, 3, 4, -1, 5, 6, 7, 8]]).replace(b"face", b"tristrips")
     assert read("strips.ply", content).faces.tolist() == [[0, 1, 2], [2, 1, 3], [2, 3, 4], [5, 6, 7], [7, 6, 8]]

@@ -1,8 +1,11 @@
 """PLY, parsed by trimesh."""
 
+import io
+import itertools
+import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -19,9 +22,10 @@ def read_ply(path: Path) -> Mesh | PointCloud:
     from trimesh.exchange.ply import load_ply
 
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        tidied = _tidied(file)
         try:
             # The raw tables, as trimesh's own assembly reorders faces and knows few names for colours.
-            elements = load_ply(file, fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"]
+            elements = load_ply(tidied, fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"]
             wanted = [name for name in ("vertex", "face", "tristrips") if elements.get(name, {}).get("length")]
             tables = {name: _columns(elements[name]) for name in wanted}
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, OSError):
@@ -33,6 +37,23 @@ def read_ply(path: Path) -> Mesh | PointCloud:
     if isinstance(elements["vertex"]["data"], dict):  # Text.
         _check_precision(np.stack([vertices[axis] for axis in "xyz"]))
     return geometry
+
+
+def _tidied(file: BinaryIO) -> BinaryIO:
+    """A text PLY in lower case and without empty rows, which trimesh cannot take. A binary one as it is."""
+    is_text = re.match(rb"\W*ply\s+format\s+ascii", file.read(64), re.IGNORECASE)
+    file.seek(0)
+    if not is_text:
+        return file
+    lines = [line for line in file.read().lower().splitlines() if line.strip()]
+    for line in itertools.takewhile(lambda line: line.strip() != b"end_header", lines):
+        words = line.split()
+        # trimesh would skip the line, and so shift the columns after it.
+        if words[0] == b"property" and len(words) != (5 if words[1:2] == [b"list"] else 3):
+            raise FormatError(
+                f"its header line '{line.decode(errors='replace')[:80]}' is not 'property TYPE NAME'. Mend it."
+            )
+    return io.BytesIO(b"\n".join(lines))
 
 
 def _columns(element: dict[str, Any]) -> dict[str, np.ndarray]:
