@@ -20,7 +20,7 @@ model:
   # Sites
   start: ${by_preset:{standard:stereo,paper:sphere}} # Or hull: stereo is the masks' hull with its hollows carved. Without masks, a sphere.
   first_sites: ${by_preset:{draft:20000,standard:30000,fine:50000,paper:200000}}
-  last_sites: ${by_preset:{draft:150000,standard:400000,fine:1500000,paper:4000000}}
+  last_sites: ${by_preset:{draft:120000,standard:400000,fine:1500000,paper:4000000}}
   grading: ${by_preset:{standard:0.6,paper:0.0}} # How cell size grows with distance, in the first and the split sites.
   growth: ${by_preset:{standard:split,paper:pixels}} # Split the largest seen cells, or add sites at random pixels.
   error_focus: 0.25 # Split cells are smaller by this power of their squared error.
@@ -55,4 +55,4 @@ model:
     curves: ${by_preset:{standard:[0,0,0,0,0.001,0.0005],paper:[0.0025,0.0001]}}
 
 trainer:
-  max_steps: ${by_preset:{draft:1000,standard:2000,fine:2000,paper:10000}}
+  max_steps: ${by_preset:{draft:800,standard:2000,fine:2000,paper:10000}}
