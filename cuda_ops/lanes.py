@@ -47,3 +47,37 @@ def decay(t: Value) -> Value:
     shifted = whole + (8388608.0 + 127.0)
     exponent = (qd.Vector([qd.bit_cast(shifted[lane], qd.i32) for lane in range(t.n)]) & 255) << 23
     return series * qd.Vector([qd.bit_cast(exponent[lane], qd.f32) for lane in range(t.n)])
+
+
+@qd.func
+def log2(x: Value) -> Value:
+    """Of positive x, to 2e-6. `qd.log` would leave the registers."""
+    bits = qd.Vector([qd.bit_cast(x[lane], qd.i32) for lane in range(x.n)])
+    exponent, fraction = bits >> 23 | 0x4B000000, bits & 0x7FFFFF | 0x3F800000
+    whole = qd.Vector([qd.bit_cast(exponent[lane], qd.f32) for lane in range(x.n)])
+    mantissa = qd.Vector([qd.bit_cast(fraction[lane], qd.f32) for lane in range(x.n)])
+    r = (mantissa - 1) / (mantissa + 1)
+    s = r * r
+    # `max` keeps fast maths from adding the series to 2^23 first, which would round it away.
+    return qd.max(whole - (8388608.0 + 127.0), -127.0) + r * (
+        2.8853901 + s * (0.9617967 + s * (0.5770780 + s * (0.4121986 + s * 0.3205989)))
+    )
+
+
+@qd.func
+def _fold(a: Value, b: Value, step: Static) -> Value:
+    """Sums of lanes `step` apart: those of `a` in the lanes without that bit, and those of `b` in the others."""
+    own = qd.Vector([(a, b)[lane // step % 2][lane] for lane in range(a.n)])
+    return own + qd.Vector([(a, b)[lane // step % 2][lane ^ step] for lane in range(a.n)])
+
+
+@qd.func
+def four_totals(a: Value, b: Value, c: Value, d: Value) -> Value:
+    """The `total` of each of four vectors, for little more than the price of one."""
+    result = qd.Vector([a[0], b[0], c[0], d[0]])
+    if qd.static(a.n > 1):
+        folded = _fold(_fold(a, b, 1), _fold(c, d, 1), 2)
+        for step in qd.static(range(2, a.n.bit_length() - 1)):
+            folded = folded + qd.Vector([folded[lane ^ (1 << step)] for lane in range(a.n)])
+        result = qd.Vector([folded[lane] for lane in range(4)])
+    return result

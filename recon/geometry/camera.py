@@ -68,6 +68,11 @@ class Camera:
         planar = (pixels - self.principal_point) / self.focal
         return np.concatenate([planar, np.ones_like(planar[..., :1])], axis=-1)
 
+    def ray_slopes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The [W] x of each column's rays and the [H] y of each row's, at z-depth 1 in the camera's frame."""
+        x, y = ((np.arange(self.size[k]) + 0.5 - self.principal_point[k]) / self.focal[k] for k in range(2))
+        return x, y
+
     def ray_directions(self) -> np.ndarray:
         """[H, W, 3] world vectors through the pixels' centres, each as long as one unit of z-depth."""
         return self.unproject(self.pixel_centers()) @ self.rotation

@@ -35,3 +35,13 @@ class Render:
     def normal(self) -> Tensor:
         """[H, W, 3] the blend of the cells' unit normals, which is at most as long as the pixel is opaque."""
         return blend(self.hits, self.weights, normalize(self.cell_normals))
+
+    @cached_property
+    def camera_normal(self) -> Tensor:
+        """[H, W, 3] `normal` in the camera's axes."""
+        return self.normal @ self.normal.new_tensor(self.camera.rotation.T)
+
+    @cached_property
+    def median_depth(self) -> Tensor:
+        """[H, W] where half the light is gone, without a gradient. For a sharp surface that is `z_depth`."""
+        return self.z_depth.detach()

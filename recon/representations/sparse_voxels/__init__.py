@@ -1,0 +1,1 @@
+"""GeoSVR: a sparse octree of voxels, with densities at their shared corners."""

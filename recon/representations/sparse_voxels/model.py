@@ -1,0 +1,122 @@
+"""The octree as a torch module."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cuda_ops.pinhole import pack_camera
+from cuda_ops.voxel_leaves import Octree, leaves_in_view, shade_leaves
+from cuda_ops.voxel_raster import Medium, rasterize
+from recon.errors import ReconError
+from recon.geometry import Camera, PhotoScene
+from recon.hardware import MemoryBudget
+from recon.representations.photo_model import PhotoModel
+from recon.representations.sparse_voxels.octree import shared_corners
+from recon.representations.sparse_voxels.render import Drawing, VoxelRender, scaled
+from recon.representations.sparse_voxels.seeding import seed_leaves
+from recon.representations.sparse_voxels.settings import VoxelSettings
+
+_LEAST_UNIT = 0.25  # For cameras that stand in the middle of the scene.
+
+
+def _median_color(scene: PhotoScene) -> np.ndarray:
+    """[3] of a few photos. Against a background that is far from it, fog would thicken to make up the difference."""
+    views = scene.views[:: math.ceil(len(scene.views) / 4)]
+    return np.median(np.concatenate([view.read_photo().rgb[::8, ::8].reshape(-1, 3) for view in views]), axis=0) / 255
+
+
+class SparseVoxels(PhotoModel):
+    """N leaves with C shared corners. The bounds' cube is the middle of the root.
+
+    Attributes:
+        leaves, corners: As in `Octree`.
+        densities: [C] raw values.
+        colors, view_colors: [N, 3] and [N, B, 3] factors of spherical harmonics.
+        exposures: [V, 4, 3] each photo's colour matrix, less the identity, and its offset.
+        background: [1, 3] its colour, unless that is each image's mean.
+        scores: [N] what splitting each leaf promises, gathered since the last split.
+        unit: The length that the settings' lengths and densities refer to.
+        budget: The memory that it may grow into.
+        is_masked: Whether only what the masks show is modelled.
+        degree: Of the harmonics that are in use.
+    """
+
+    leaves: Tensor
+    corners: Tensor
+    scores: Tensor
+
+    def __init__(self, scene: PhotoScene, settings: VoxelSettings, device: torch.device, budget: MemoryBudget) -> None:
+        super().__init__(scene)
+        cameras = [view.camera for view in scene.views]
+        viewing_distance = float(np.median([np.linalg.norm(camera.center) for camera in cameras]))
+        self.settings, self.budget, self.degree = settings, budget, settings.degree
+        self.unit = settings.unit or max(viewing_distance, _LEAST_UNIT)
+        self.is_masked = scene.has_masks and settings.train_on_masks
+        self.near, shells = settings.near * self.unit, 0 if self.is_masked else settings.shells
+        self.root_edge = 2.0**shells
+
+        leaves = seed_leaves(cameras, self.near, settings.initial_level, shells, settings.shell_leaves, device)
+        if not len(leaves):
+            raise ReconError(f"No camera looks at the bounds {scene.bounds}. Check the cameras, or set data.bounds.")
+        corners, num_corners = shared_corners(leaves)
+        self.register_buffer("leaves", leaves)
+        self.register_buffer("corners", corners)
+        self.register_buffer("scores", torch.zeros(len(leaves), device=device))
+        density = settings.initial_fog * self.unit / settings.density_scale
+        raw = density if density > 1.1 else 1.1 * (1 + math.log(density / 1.1))
+        self.densities = nn.Parameter(self.scores.new_full((num_corners,), raw))
+        self.colors = nn.Parameter(self.scores.new_zeros(len(leaves), 3))
+        self.view_colors = nn.Parameter(self.scores.new_zeros(len(leaves), (settings.degree + 1) ** 2 - 1, 3))
+        self.exposures = nn.Parameter(self.scores.new_zeros(len(cameras), 4, 3))
+        is_learned = settings.background == "learned" and not self.is_masked
+        background = _median_color(scene) if is_learned else np.full(3, float(settings.background == "white"))
+        self.background = nn.Parameter(self.scores.new_tensor(background)[None], is_learned)
+        self._medium: tuple[Tensor, Medium] | None = None
+
+    @property
+    def medium(self) -> Medium:
+        if self._medium is None or self._medium[0] is not self.leaves:  # Asking a GPU for a level makes the host wait.
+            smallest_edge = self.root_edge / 2 ** int(self.leaves[:, 3].max())
+            medium = Medium(self.settings.density_scale / self.unit, self.settings.samples, self.unit, smallest_edge)
+            self._medium = self.leaves, medium
+        return self._medium[1]
+
+    def draw(
+        self,
+        camera: Camera,
+        *,
+        kept: Tensor | None = None,
+        terms: Collection[str] = (),
+        photo: Tensor | None = None,
+        peaks: Tensor | None = None,
+        scored: bool = False,
+    ) -> Drawing:
+        """Rasterize the leaves of an [N] mask `kept`, adding to `scores` if `scored`. See `rasterize` for the rest."""
+        octree = Octree(self.root_edge, self.leaves, self.corners)
+        packed = pack_camera(camera.rotation, camera.center, camera.intrinsics, self.leaves.device)
+        view = leaves_in_view(octree, packed, camera.size, self.near, kept)
+        rows = shade_leaves(octree, view, self.densities, self.colors, self.view_colors, self.degree)
+        scores = self.scores if scored else None
+        raster = rasterize(rows, view, self.medium, terms=terms, photo=photo, peaks=peaks, scores=scores)
+        return Drawing(rows, view, self.medium, raster)
+
+    def develop(self, camera: Camera, drawing: Drawing, exposure: Tensor) -> VoxelRender:
+        """Add the background, and apply a [4, 3] row of `exposures`."""
+        color, transmittance, z_depth = drawing.raster.color, drawing.raster.transmittance, drawing.raster.z_depth
+        pixels, light = color.view(-1, 3), transmittance.view(-1, 1)
+        if not self.is_masked:
+            is_mean = self.settings.background == "mean"
+            background = light.new_full((1, len(light)), 1 / len(light)) @ pixels if is_mean else self.background
+            pixels = pixels.addmm(light, background)
+        pixels = torch.addmm(exposure[3], pixels, exposure[:3] + torch.eye(3, device=color.device))
+        if self.settings.normalise_depth:
+            z_depth = z_depth * (transmittance < 0.5) / (1 - transmittance).clamp_min(0.5)
+        return VoxelRender(camera, pixels.clamp(0, 1).view_as(color), transmittance, z_depth, drawing)
+
+    def render(self, camera: Camera, view_index: int | None = None) -> VoxelRender:
+        exposure = self.exposures.mean(dim=0) if view_index is None else self.exposures[view_index]
+        fine = scaled(camera, self.settings.supersampling)
+        return self.develop(fine, self.draw(fine), exposure).resized(camera.size)

@@ -1,0 +1,78 @@
+"""A `Render` of sparse voxels, whose packed hits cost nothing until they are asked for."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from cuda_ops.blending import Hits, composite
+from cuda_ops.voxel_hits import hit_opacities, median_depth, packed_hits
+from cuda_ops.voxel_leaves import LeavesInView
+from cuda_ops.voxel_raster import Medium, Raster
+from recon.geometry import Camera
+from recon.geometry.render import Render
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """The rasterizer's input and output."""
+
+    rows: Tensor
+    view: LeavesInView
+    medium: Medium
+    raster: Raster
+
+
+def scaled(camera: Camera, scale: float) -> Camera:
+    """The camera of a render with `scale` times as many pixels a side."""
+    width, height = (max(round(scale * length), 1) for length in camera.size)
+    return camera.resized((width, height))
+
+
+def resampled(image: Tensor, size: tuple[int, int]) -> Tensor:
+    """An [H, W] or [H, W, C] image at (width, height), by antialiased bilinear filtering."""
+    if image.shape[1::-1] == size:
+        return image
+    planes = image.reshape(1, *image.shape[:2], -1).permute(0, 3, 1, 2)
+    planes = interpolate(planes, size[::-1], mode="bilinear", antialias=image.shape[1] > size[0])
+    return planes.permute(0, 2, 3, 1).reshape(*size[::-1], *image.shape[2:])
+
+
+class VoxelRender(Render):
+    """Its images may be `resized`; its hits, and `drawing`, always belong to the rays that were cast."""
+
+    drawing: Drawing
+
+    def __init__(self, camera: Camera, color: Tensor, transmittance: Tensor, z_depth: Tensor, drawing: Drawing) -> None:
+        vars(self).update(camera=camera, color=color, transmittance=transmittance, z_depth=z_depth, drawing=drawing)
+
+    def resized(self, size: tuple[int, int]) -> "VoxelRender":
+        color, light, z_depth = (resampled(image, size) for image in (self.color, self.transmittance, self.z_depth))
+        return VoxelRender(self.camera.resized(size), color, light, z_depth, self.drawing)
+
+    @cached_property
+    def normal(self) -> Tensor:
+        return resampled(self.drawing.raster.normal, self.camera.size)
+
+    @cached_property
+    def median_depth(self) -> Tensor:
+        return resampled(median_depth(**vars(self.drawing)), self.camera.size)
+
+    @cached_property
+    def _hits_in_view(self) -> Hits:
+        return packed_hits(self.drawing.rows, self.drawing.view, self.drawing.medium)
+
+    @cached_property
+    def hits(self) -> Hits:
+        return replace(self._hits_in_view, met=self.drawing.view.indices[self._hits_in_view.met])
+
+    @cached_property
+    def weights(self) -> Tensor:
+        hits, rows = self._hits_in_view, self.drawing.rows
+        rays = rows.new_tensor(self.camera.resized(hits.size).ray_directions()).view(-1, 3)
+        return composite(hits, hit_opacities(rows, hits, rays, self.drawing.medium))[0]
+
+    @cached_property
+    def cell_normals(self) -> Tensor:
+        return -self.drawing.rows[self._hits_in_view.met, 5:8]

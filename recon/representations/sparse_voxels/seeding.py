@@ -1,0 +1,55 @@
+"""The leaves that training starts from: a full cube, and shells around it for the background."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from cuda_ops.pinhole import pack_camera
+from cuda_ops.voxel_leaves import tile_spans
+from recon.geometry import Camera
+from recon.representations.sparse_voxels.octree import boxes, central_cube, children, morton_codes, shell
+
+
+def z_depths(centers: Tensor, camera: Camera) -> Tensor:
+    """[N] of [N, 3] points."""
+    return centers @ centers.new_tensor(camera.rotation[2]) - float(camera.rotation[2] @ camera.center)
+
+
+def _seen(leaves: Tensor, root_edge: float, cameras: Sequence[Camera], near: float) -> tuple[Tensor, Tensor]:
+    """The leaves that some camera frames, and the most pixels that an edge of each spans. Occlusion is ignored."""
+    centers, edges = boxes(leaves, root_edge)
+    magnification = torch.zeros_like(edges)
+    for camera in cameras:
+        packed = pack_camera(camera.rotation, camera.center, camera.intrinsics, leaves.device)
+        depths = z_depths(centers, camera)
+        is_seen = (tile_spans(leaves, root_edge, packed, camera.size, near)[:, 2] > 0) & (depths > near)
+        magnification = magnification.maximum(is_seen * camera.focal[0] / depths.clamp_min(near))
+    return leaves[magnification > 0], (edges * magnification)[magnification > 0]
+
+
+def seed_leaves(
+    cameras: Sequence[Camera], near: float, inner_level: int, shells: int, shell_leaves: float, device: torch.device
+) -> Tensor:
+    """[N, 4] leaves in Morton order, of a root whose edge is 2^shells.
+
+    Args:
+        inner_level: The unit cube starts with 2^inner_level leaves a side.
+        shell_leaves: The widest leaves of the shells are split until there are so many for each one in the cube.
+    """
+    root_edge, finest = 2.0**shells, shells + inner_level
+    leaves, _ = _seen(central_cube(2**inner_level, finest, device), root_edge, cameras, near)
+    if shells:
+        outer = torch.cat([shell(number, device) for number in range(1, shells + 1)])
+        outer, spans = _seen(outer, root_edge, cameras, near)
+        while True:
+            can_split = outer[:, 3] < finest
+            count = min(int(shell_leaves * len(leaves) - len(outer)) // 7, len(outer) // 10 + 1, int(can_split.sum()))
+            if count <= 0:
+                break
+            stays = torch.ones_like(can_split)
+            stays[(spans * can_split).argsort(descending=True, stable=True)[:count]] = False
+            new, new_spans = _seen(children(outer[~stays]).view(-1, 4), root_edge, cameras, near)
+            outer, spans = torch.cat([outer[stays], new]), torch.cat([spans[stays], new_spans])
+        leaves = torch.cat([leaves, outer])
+    return leaves[morton_codes(leaves).argsort()]

@@ -1,0 +1,152 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from recon.data.photos.generated import orbit_cameras
+from recon.data.photos.neighbors import neighbor_views
+from recon.errors import ReconError
+from recon.geometry import Bounds, PhotoScene, View
+from recon.hardware import MemoryBudget
+from recon.representations.sparse_voxels import adaptation, octree
+from recon.representations.sparse_voxels.exposure import fit_exposure
+from recon.representations.sparse_voxels.model import SparseVoxels
+from recon.representations.sparse_voxels.seeding import seed_leaves
+from recon.representations.sparse_voxels.settings import VoxelSettings
+from tests.reference.voxels import OFFSETS, trilinear
+
+CPU = torch.device("cpu")
+CAMERAS = orbit_cameras(np.zeros(3), 0.6, 6, (32, 24))
+SETTINGS = {
+    "unit": 0.5,
+    "near": 0.02,
+    "density_scale": 100,
+    "initial_fog": 0.00912,
+    "initial_level": 3,
+    "shells": 0,
+    "shell_leaves": 2,
+    "samples": 3,
+    "degree": 2,
+    "background": "black",
+    "train_on_masks": False,
+    "normalise_depth": False,
+    "supersampling": 1,
+}
+
+
+def model(cameras=CAMERAS, **settings):
+    views = tuple(View(str(index), camera, None) for index, camera in enumerate(cameras))
+    scene = PhotoScene(views, (), Bounds(np.full(3, -0.5), np.full(3, 0.5), "the test"), has_masks=False)
+    return SparseVoxels(scene, VoxelSettings(**SETTINGS | settings), CPU, MemoryBudget(1e9))
+
+
+def code_ranges(leaves):
+    """Each leaf's first Morton code and the one after its last, in order."""
+    first, order = octree.morton_codes(leaves).sort()
+    return first, first + 8 ** (16 - leaves[order, 3].long())
+
+
+@pytest.mark.parametrize("level", [1, 7, 16])
+def test_morton_digits_give_back_the_coordinates(level):
+    low = torch.randint(2**level, (50, 3), dtype=torch.int32) << (16 - level)
+    codes = octree.morton_codes(torch.nn.functional.pad(low, (0, 1), value=level))
+    digits = torch.tensor([[int(digit) for digit in f"{code:016o}"] for code in codes])
+    assert torch.equal((OFFSETS[digits] * 2 ** torch.arange(15, -1, -1)[:, None]).sum(1), low.long())
+
+
+def test_the_cube_and_its_shells_tile_the_root():
+    first, end = code_ranges(torch.cat([octree.central_cube(8, 6, CPU), *(octree.shell(j, CPU) for j in (1, 2, 3))]))
+    assert (first[0], end[-1]) == (0, 8**16)
+    assert torch.equal(first[1:], end[:-1])
+
+
+def test_seeding_keeps_what_cameras_frame_and_fills_the_shells_budget():
+    leaves = seed_leaves(CAMERAS[:1], 0.01, 3, 3, 2.0, CPU)
+    first, end = code_ranges(leaves)
+    assert (first[1:] >= end[:-1]).all()
+    centers, edges = octree.boxes(leaves, 8.0)
+    num_inner = int((centers.abs().amax(1) < 0.5).sum())
+    assert 0 <= 2 * num_inner - (len(leaves) - num_inner) < 7
+    assert edges.min() == 1 / 8
+    assert (CAMERAS[0].project(centers.numpy())[1] > 0).all()
+    assert (end - first).sum() < 0.6 * 8**16
+
+
+def test_corners_are_shared_up_to_the_roots_far_side():
+    assert octree.shared_corners(octree.central_cube(4, 2, CPU))[1] == 5**3
+    assert octree.shared_corners(octree.children(octree.central_cube(2, 1, CPU))[7])[1] == 27
+
+
+def test_splitting_a_lone_leaf_keeps_its_field():
+    leaf, values = torch.tensor([[2**15, 0, 2**14, 2]], dtype=torch.int32), torch.randn(1, 8)
+    leaves, corners, densities, parents = octree.split(leaf, values, torch.tensor([True]))
+    local = torch.rand(8, 3)
+    in_parent = (leaves[:, :3] - leaf[:, :3]) / 2**14 + local / 2
+    torch.testing.assert_close(trilinear(densities[corners], local), trilinear(values, in_parent))
+    assert not parents.any()
+
+
+def test_a_split_takes_the_best_eligible_leaves_and_keeps_a_uniform_fog():
+    voxels = model(initial_fog=2)
+    voxels.colors.data.normal_()
+    before, edge = voxels.render(CAMERAS[0]), voxels.medium.smallest_edge
+    voxels.scores.copy_(torch.arange(len(voxels.scores)))
+    expected = octree.children(voxels.leaves[-20::2]).view(-1, 4)
+    adaptation.split(voxels, torch.arange(len(voxels.scores)) % 2 == len(voxels.scores) % 2, 10)
+    assert torch.equal(voxels.leaves[voxels.leaves[:, 3] == 4], expected)
+    assert not voxels.scores.any()
+    assert voxels.medium.smallest_edge == edge / 2
+    torch.testing.assert_close(voxels.render(CAMERAS[0]).color, before.color, atol=1e-4, rtol=0)
+
+
+def test_pruning_removes_a_solids_inside_and_leaves_the_rest_unchanged():
+    voxels = model()
+    voxels.densities.data.uniform_(5, 6)
+    before, values = voxels.render(CAMERAS[0]).color, voxels.densities[voxels.corners]
+    peaks, spans = adaptation.survey(voxels, CAMERAS, 1.5)
+    centers, _ = octree.boxes(voxels.leaves, 1.0)
+    assert not peaks[centers.abs().amax(1) < 0.25].any()
+    assert torch.equal(spans > 0, peaks > 0)
+    assert 2 < spans.max() < 4
+    adaptation.prune(voxels, peaks > 0)
+    assert torch.equal(voxels.densities[voxels.corners], values[peaks > 0])
+    assert len(voxels.corners.unique()) == len(voxels.densities) < 9**3
+    torch.testing.assert_close(voxels.render(CAMERAS[0]).color, before, atol=1e-3, rtol=0)
+    with pytest.raises(ReconError, match="prune_threshold"):
+        adaptation.prune(voxels, torch.zeros(len(voxels.leaves), dtype=torch.bool))
+
+
+def test_the_papers_fog_is_a_raw_density_of_minus_ten():
+    assert model().densities.detach().unique().item() == pytest.approx(-10, abs=0.01)
+
+
+def test_backgrounds():
+    black, white, mean = (
+        model(initial_fog=1, background=name).render(CAMERAS[0]) for name in ("black", "white", "mean")
+    )
+    light = black.transmittance[..., None]
+    torch.testing.assert_close(white.color, black.color + light)
+    torch.testing.assert_close(mean.color, black.color + light * black.color.mean(dim=(0, 1)))
+
+
+def test_an_exposure_fit_changes_only_its_own_photo():
+    voxels = model(initial_fog=10)
+    voxels.colors.data.normal_(0, 0.5)
+    target = 0.95 * voxels.render(CAMERAS[2], 2).color.detach() + 0.04
+    fit_exposure(voxels, CAMERAS[2], 2, target)
+    assert (voxels.render(CAMERAS[2], 2).color - target).abs().mean() < 0.003
+    assert voxels.exposures.flatten(1).any(1).tolist() == [False, False, True, False, False, False]
+
+
+def test_cameras_that_look_away_are_refused():
+    with pytest.raises(ReconError, match="No camera looks"):
+        model([replace(camera, center=-camera.center) for camera in CAMERAS])
+
+
+def test_a_cameras_neighbours_do_not_depend_on_the_order_or_on_a_stray_camera():
+    cameras = orbit_cameras(np.zeros(3), 0.6, 12, (32, 24))
+    stray = replace(cameras[0], center=-50 * cameras[0].center)
+    order = np.random.default_rng(0).permutation(12)
+    shuffled = neighbor_views(model([stray, *(cameras[index] for index in order)]).scene, 4)[1:] - 1
+    np.testing.assert_array_equal(order[shuffled], neighbor_views(model(cameras).scene, 4)[order])
