@@ -1,5 +1,7 @@
 """The device that a job runs on, and the memory that it may use there."""
 
+import ctypes
+import gc
 import os
 import resource
 import sys
@@ -38,6 +40,13 @@ def peak_memory_gb(device: torch.device) -> dict[str, float]:
     if device.type == "cuda":
         peaks["gpu"] = torch.cuda.max_memory_allocated(device) / _GB
     return peaks
+
+
+def release_memory() -> None:
+    """Between stages: glibc keeps the small blocks that one freed, which the next one's large arrays cannot use."""
+    gc.collect()  # A trainer and its learner hold each other, and with that the optimiser and the photos.
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class OverBudgetError(ReconError):

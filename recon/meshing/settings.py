@@ -11,6 +11,16 @@ GRID_SIDE = 1 + 2 * MARGIN
 _AUTO_RANGE = (128, 2048)
 
 
+class FusionSettings(Settings):
+    """How depth maps become a mesh."""
+
+    pixels_per_cell: PositiveFloat = 1.25
+    max_vertices: Annotated[float, Field(ge=1000)] = 1.5e6
+    truncation: Annotated[float, Field(ge=1, le=8)] = 4.0
+    max_angle: Annotated[float, Field(gt=0, le=90)] = 85.0
+    least_weight: PositiveFloat = 0.05
+
+
 class MeshingSettings(Settings):
     """The defaults are those of `preset=standard`."""
 
@@ -20,6 +30,7 @@ class MeshingSettings(Settings):
     remove_strays: bool = True
     inflate: bool = True
     keep_unseen: bool = False
+    fusion: FusionSettings = FusionSettings()
 
     def resolution_for(self, feature_size: float) -> int:
         """The resolution, for data whose smallest features have this size in the working frame."""
