@@ -19,6 +19,16 @@ def relative_squared_error(prediction: PhotoPrediction, *, floor: float = 0.01) 
     return _within_masks(prediction, partial(relative_squares, floor=floor))
 
 
+def absolute_error(prediction: PhotoPrediction) -> Tensor:
+    """|render - photo| within the mask, averaged over the channels."""
+    return (
+        _within_masks(
+            prediction, lambda image, photo, mask: (mask.view(1, -1) @ (image - photo).abs().view(-1, 3)).sum()
+        )
+        / 3
+    )
+
+
 def mask_error(prediction: PhotoPrediction) -> Tensor:
     """(opacity - mask)², which is 0 without masks."""
     total = prediction.views[0].rgb.new_zeros(())

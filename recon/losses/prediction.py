@@ -1,12 +1,20 @@
 """What the losses of a photo model are given at each step."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from torch import Tensor
 
+from recon.geometry import Camera
 from recon.geometry.render import Render
+
+
+def brightness(rgb: Tensor, mask: Tensor | None) -> Tensor:
+    """[H, W] of an [H, W, 3] image, black outside the [H, W] mask."""
+    gray = rgb @ rgb.new_full((3,), 1 / 3)
+    return gray if mask is None else gray * mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +35,22 @@ class ComparedView:
     @cached_property
     def gray(self) -> Tensor:
         """[H, W] the photo's brightness, black outside the mask."""
-        gray = self.rgb @ self.rgb.new_full((3,), 1 / 3)
-        return gray if self.mask is None else gray * self.mask
+        return brightness(self.rgb, self.mask)
+
+    @property
+    def native(self) -> Render:
+        """The render at the size at which its rays were cast, if it was resampled since."""
+        return self.render
+
+    @property
+    def sharpest(self) -> tuple[Camera, Tensor]:
+        """A camera and its `gray`, with all the photo's pixels if the render has only some."""
+        return self.render.camera, self.gray
+
+    @property
+    def disparity(self) -> Tensor | None:
+        """[H, W] at the size of `native`, a prior's guess of 1 / depth up to a factor and an offset."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,3 +71,8 @@ class PhotoPrediction:
     @property
     def num_pixels(self) -> int:
         return sum(view.render.transmittance.numel() for view in self.views)
+
+    def mean(self, images: Iterable[Tensor]) -> Tensor:
+        """Over the pixels of one image, of any size, for each of `views`."""
+        first, *others = (image.mean() for image in images)
+        return sum(others, first) / len(self.views)

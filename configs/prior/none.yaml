@@ -1,0 +1,1 @@
+_target_: recon.data.photos.depth_prior.DepthPrior

@@ -1,0 +1,136 @@
+"""The config's `prior` group: a guess of each photo's depth, up to a factor and an offset of its inverse."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from PIL import Image
+from pydantic import model_validator
+
+from recon.errors import ReconError
+from recon.files import write_whole
+from recon.geometry import View
+from recon.progress import progress_bar
+from recon.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_WAY_ROUND = (
+    "Or train without it, with prior=none, or on your own maps, with prior=folder prior.path=FOLDER. "
+    "The presets fine, which is the default on a GPU, and paper ask for it."
+)
+_LONGEST_SIDE = 1024  # Larger maps are shrunk, as all are held at once.
+_SHORT_SIDE, _PATCH_SIDE = 518, 14  # What Depth Anything was trained on.
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+_SUFFIXES = (".npy", ".png", ".tif", ".tiff")
+
+
+class DepthPrior(Settings):
+    """The files in configs/prior describe each setting. Without a network or a path there is no prior."""
+
+    network: str | None = None
+    path: Path | None = None
+    holds: Literal["depth", "disparity"] = "depth"
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.network and self.path:
+            raise ValueError("prior.network and prior.path are both set. Choose one.")
+        return self
+
+    def disparities(self, views: Sequence[View], device: str) -> list[np.ndarray] | None:
+        """For each view, an [h, w] float32 map that spans its image, and is 1 where nearest."""
+        if self.path:
+            maps = [self._read(self.path, view) for view in views]
+        elif self.network:
+            maps = self._predict(self.network, views, device)
+        else:
+            return None
+        for values in maps:
+            values /= max(values.max(), 1e-30)
+        return maps
+
+    def _read(self, folder: Path, view: View) -> np.ndarray:
+        candidates = [(folder / view.name).with_suffix(suffix) for suffix in _SUFFIXES]
+        path = next((path for path in candidates if path.is_file()), None)
+        if path is None:
+            raise ReconError(
+                f"prior.path={folder} has no map for the photo {view.name}. Add {candidates[0].name} "
+                f"(or {', '.join(_SUFFIXES[1:])}), or train with prior=none."
+            )
+        try:
+            values = np.asarray(np.load(path) if path.suffix == ".npy" else Image.open(path), np.float32).squeeze()
+        except (OSError, ValueError, EOFError) as error:
+            raise ReconError(f"{path} cannot be read as a map of numbers: {error}. Write it again.") from None
+        width, height = view.camera.size
+        if values.ndim != 2 or abs(values.shape[1] * height / (values.shape[0] * width) - 1) > 0.05:
+            raise ReconError(
+                f"{path} has the shape {list(values.shape)}. Give one number a pixel, in the proportions of its "
+                f"photo, [{height}, {width}]."
+            )
+        is_known = np.isfinite(values) & (values > 0)  # The rest counts as infinitely far.
+        values = np.where(is_known, 1 / np.where(is_known, values, 1) if self.holds == "depth" else values, 0)
+        if values.min() == values.max():
+            raise ReconError(f"{path} has no positive values that differ, and would flatten the scene. Write it again.")
+        image = Image.fromarray(values)
+        image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.BILINEAR)
+        return np.array(image)
+
+    def _predict(self, network: str, views: Sequence[View], device: str) -> list[np.ndarray]:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "recon" / "prior"
+        if network.endswith(("Base-hf", "Large-hf")):
+            log.warning(f"The weights of {network} are licensed for non-commercial use only (CC BY-NC 4.0).")
+        # Weights in a folder can change under the same name.
+        files = sorted(Path(network).glob("*.safetensors")) if Path(network).is_dir() else []
+        identity = repr([network, *(file.stat().st_mtime_ns for file in files)]).encode()
+        load, maps = cache(lambda: _load_network(network, device)), []
+        with progress_bar("Predicting depth", "photos", len(views)) as bar:
+            for view in views:
+                rgb = view.read_photo().rgb
+                path = folder / f"{hashlib.sha256(identity + repr(rgb.shape).encode() + rgb.tobytes()).hexdigest()}.npy"
+                if not path.exists():
+                    disparity = load()(rgb)
+                    with write_whole(path) as file:
+                        np.save(file, disparity)
+                maps.append(np.load(path))
+                bar.update()
+        return maps
+
+
+def _load_network(name: str, device: str) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from an [H, W, 3] uint8 photo to [h, w] float32 disparities."""
+    import torch
+
+    try:
+        from transformers import AutoModelForDepthEstimation
+    except ImportError:
+        raise ReconError(
+            f"The depth prior {name} needs transformers: pip install 'recon-surfaces[prior]'. {_WAY_ROUND}"
+        ) from None
+    try:
+        model: Any = AutoModelForDepthEstimation.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise ReconError(
+            f"The depth prior {name} cannot be loaded: {str(error).strip().splitlines()[0]}\n"
+            f"Download it elsewhere and give its folder as prior.network. {_WAY_ROUND}"
+        ) from None
+    if getattr(model.config, "depth_estimation_type", "relative") != "relative":
+        raise ReconError(f"prior.network={name} predicts metric depth. Choose one that predicts relative disparity.")
+    model.to(device).eval()
+
+    def predict(rgb: np.ndarray) -> np.ndarray:
+        # Transformers' own image processor would need torchvision.
+        width, height = (
+            _PATCH_SIDE * round(length * _SHORT_SIDE / min(rgb.shape[:2]) / _PATCH_SIDE) for length in rgb.shape[1::-1]
+        )
+        resized = np.asarray(Image.fromarray(rgb).resize((width, height), Image.Resampling.BICUBIC), np.float32)
+        pixels = torch.from_numpy((resized / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION).permute(2, 0, 1)
+        with torch.no_grad():
+            return model(pixel_values=pixels[None].to(device)).predicted_depth[0].float().cpu().numpy()
+
+    return predict

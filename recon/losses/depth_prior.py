@@ -1,0 +1,84 @@
+"""GeoSVR's voxel-uncertainty depth constraint: rendered depth against a prior's disparity, patch by patch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from recon.losses.prediction import ComparedView, PhotoPrediction
+    from recon.losses.voxels import VoxelField
+
+_PATCH_SIDES = (17, 32)  # The least, and one more than the most.
+
+
+def uncertainty(level: Tensor) -> Tensor:
+    """[H, W] weights for a map of octree levels: the span of the levels where they are coarsest, about 1 where finest.
+
+    >>> import torch
+    >>> uncertainty(torch.tensor([6.0, 7.0, 8.0, 10.0])).tolist()
+    [4.0, 4.0, 2.0, 1.0]
+    """
+    lowest, highest = level.aminmax()
+    return (highest - lowest) / (level - lowest).clamp_min(1)
+
+
+def _patches(image: Tensor, side: int) -> Tensor:
+    """[P, side²] from the top left, without the remainder."""
+    return image.unfold(0, side, side).unfold(1, side, side).reshape(-1, side * side)
+
+
+def _normalised(image: Tensor, side: int, local: bool) -> Tensor:
+    patches = _patches(image, side)
+    centred = patches - patches.mean(dim=1, keepdim=True)
+
+    def deviation(offsets: Tensor, dim: tuple[int, ...]) -> Tensor:
+        # Unlike `std`, this has a gradient where all values are equal.
+        squares = offsets.square().sum(dim, keepdim=True)
+        return (squares / (offsets.numel() // squares.numel() - 1) + 1e-20).sqrt()
+
+    spread = deviation(centred, (1,)) if local else image.detach().std()
+    return centred / (spread + 0.01 * deviation(patches - patches.mean(), (0, 1)))
+
+
+def patch_depth_error(z_depth: Tensor, disparity: Tensor, weight: Tensor, side: int, local: bool) -> Tensor:
+    """The weighted mean square by which [H, W] depth and negated disparity differ, each normalised in its patch.
+
+    Args:
+        local: Divide by each patch's own deviation, not by the image's.
+    """
+    side = min(side, *z_depth.shape)
+    differences = _normalised(z_depth, side, local) + _normalised(disparity, side, local)
+    counts = differences.abs() > 1e-3
+    return (_patches(weight, side) * counts * differences.square()).sum() / counts.sum().clamp_min(1)
+
+
+def depth_constraint(prediction: PhotoPrediction, *, uncertain_from: float | None = 0.1) -> Tensor | None:
+    """The global `patch_depth_error` plus a tenth of the local one. Without a prior it does not apply.
+
+    Args:
+        uncertain_from: The fraction of the run from which pixels are weighted by `uncertainty`. None is never.
+    """
+    import torch
+
+    field: VoxelField = prediction.field
+    if prediction.views[0].disparity is None:
+        return None
+
+    def error(view: ComparedView) -> Tensor:
+        assert view.disparity is not None
+        opacity = 1 - view.native.transmittance.detach()
+        is_solid = opacity >= 0.8
+
+        def filled(image: Tensor) -> Tensor:
+            return image.where(is_solid, (image * is_solid).sum() / is_solid.sum().clamp_min(1))
+
+        weight = torch.ones_like(opacity)
+        if uncertain_from is not None and field.progress > uncertain_from:
+            weight = uncertainty(field.rasters[view.native].level / opacity.clamp_min(0.1))
+        images = filled(view.native.z_depth), filled(view.disparity), weight
+        first, second = field.rng.integers(*_PATCH_SIDES, size=2).tolist()
+        return patch_depth_error(*images, first, False) + 0.1 * patch_depth_error(*images, second, True)
+
+    return prediction.mean(map(error, prediction.views))

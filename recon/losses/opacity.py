@@ -1,0 +1,35 @@
+"""Terms on how much light passes through the model (GeoSVR)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from recon.losses.prediction import ComparedView, PhotoPrediction
+
+
+def transmittance_concentration(prediction: PhotoPrediction) -> Tensor:
+    """T² (1 - T)², so that each pixel is either empty or opaque."""
+    lights = (view.native.transmittance for view in prediction.views)
+    return prediction.mean((light * (1 - light)).square() for light in lights)
+
+
+def ray_termination(prediction: PhotoPrediction, *, least_texture: float | None = None) -> Tensor | None:
+    """T², so that the model explains the background too. Masks say better where rays end, and so turn it off.
+
+    Args:
+        least_texture: Leave out pixels around which the photo's brightness varies by less, from one to the next. A
+            plain backdrop gives no depth, so ending its rays would only invent surface.
+    """
+    from torch.nn.functional import interpolate, pad
+
+    def error(view: ComparedView) -> Tensor:
+        squares = view.native.transmittance.square()
+        if least_texture is None:
+            return squares
+        steps = pad(view.gray.diff(dim=0).abs(), (0, 0, 0, 1)) + pad(view.gray.diff(dim=1).abs(), (0, 1))
+        return squares * (interpolate(steps[None, None], squares.shape)[0, 0] > 2 * least_texture)
+
+    return None if prediction.views[0].mask is not None else prediction.mean(map(error, prediction.views))

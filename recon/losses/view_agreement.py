@@ -1,0 +1,89 @@
+"""GeoSVR's multi-view terms. Each is a mean over the pixels whose round trip through both depth maps ends near its
+start, weighted by the confidence exp(-that distance), which is held fixed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from recon.geometry import Camera
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from recon.losses.prediction import ComparedView, PhotoPrediction
+
+
+def _pair(own: Camera, other: Camera, like: Tensor) -> Tensor:
+    from cuda_ops.view_pair import view_pair
+
+    return view_pair(own.intrinsics, other.intrinsics, own.motion_to(other), like.device)
+
+
+def _round_trip(reference: ComparedView, neighbor: ComparedView, tolerance: float) -> tuple[Tensor, Tensor]:
+    """The [H, W] distances in pixels, and their [H, W] confidences, which are 0 from `tolerance` on."""
+    from cuda_ops.round_trip import round_trip_error
+
+    own, other = reference.render, neighbor.render
+    errors = round_trip_error(_pair(own.camera, other.camera, own.z_depth), own.z_depth, other.z_depth)
+    return errors, (-errors.detach().clamp_max(tolerance)).exp() * (errors < tolerance)
+
+
+def _weighted_mean(errors: Tensor, weights: Tensor) -> Tensor:
+    """Over the pixels that have a weight."""
+    return (errors * weights).sum() / weights.count_nonzero().clamp_min(1)
+
+
+def reprojection(prediction: PhotoPrediction, *, tolerance: float = 1.0) -> Tensor | None:
+    """The round trip's distance in pixels. It moves both depth maps."""
+    means = [_weighted_mean(*_round_trip(*pair, tolerance)) for pair in prediction.pairs]
+    return sum(means[1:], means[0]) / len(means) if means else None
+
+
+def patch_agreement(
+    prediction: PhotoPrediction, *, radius: int = 3, upsampling: int = 1, tolerance: float = 1.0, epsilon: float = 1e-6
+) -> Tensor | None:
+    """1 - ZNCC² of patches on the planes of the rendered depths and normals, where it is below 0.9.
+
+    It moves the first view's depths and normals.
+
+    Args:
+        radius: A patch has 2 radius + 1 samples a side.
+        upsampling: Samples to a pixel, along each axis.
+        epsilon: Added to each patch's variance, so that flat patches are left out.
+    """
+    from cuda_ops.patch_correlation import planar_correlation
+    from recon.losses.normals import dot
+
+    means = []
+    for reference, neighbor in prediction.pairs:
+        render, (other, other_gray) = reference.render, neighbor.sharpest
+        _, confidence = _round_trip(reference, neighbor, tolerance)
+        normal = render.camera_normal
+        normal = normal * dot(normal.detach(), normal.detach()).clamp_min(1e-6).rsqrt()[..., None]
+        own, gray, *planes = _upsampled(
+            upsampling, render.camera, reference.gray, render.z_depth, normal, confidence.sign()
+        )
+        zncc = planar_correlation(
+            _pair(own, other, gray), gray, other_gray, *planes, radius=radius, window="box", epsilon=epsilon
+        )
+        errors = 1 - zncc[::upsampling, ::upsampling].square()
+        means.append(_weighted_mean(errors, confidence * (errors < 0.9)))
+    return sum(means[1:], means[0]) / len(means) if means else None
+
+
+def _upsampled(
+    factor: int, camera: Camera, gray: Tensor, *planes: Tensor
+) -> tuple[Camera, Tensor, *tuple[Tensor, ...]]:
+    """With more pixels between the old ones, which are interpolated in `gray` and 0 in the `planes`."""
+    from torch.nn.functional import interpolate
+
+    if factor == 1:
+        return camera, gray, *planes
+    width, height = (factor * (length - 1) + 1 for length in camera.size)
+    center = factor * (camera.principal_point - 0.5) + 0.5
+    spread = [plane.new_zeros(height, width, *plane.shape[2:]) for plane in planes]
+    for wide, plane in zip(spread, planes, strict=True):
+        wide[::factor, ::factor] = plane
+    gray = interpolate(gray[None, None], (height, width), mode="bilinear", align_corners=True)[0, 0]
+    return replace(camera, focal=factor * camera.focal, principal_point=center, size=(width, height)), gray, *spread

@@ -1,0 +1,63 @@
+"""Choosing the rays that a step of the sparse voxels casts, and setting what they show beside the photo."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recon.geometry import Camera
+from recon.geometry.render import Render
+from recon.losses.prediction import ComparedView, brightness
+from recon.representations.sparse_voxels.render import VoxelRender
+from recon.training.photo_data_module import PosedPhoto
+
+
+def strided(photo: PosedPhoto, stride: int, rng: np.random.Generator) -> PosedPhoto:
+    """Every `stride`-th row and column, from a random first one. Unlike a smaller photo it keeps the finest texture."""
+    camera = photo.camera
+    left, top = first = rng.integers(np.minimum(stride, camera.size))
+    rgb = photo.rgb[top::stride, left::stride].contiguous()
+    mask = None if photo.mask is None else photo.mask[top::stride, left::stride].contiguous()
+    center = (camera.principal_point - first - 0.5) / stride + 0.5
+    camera = replace(camera, focal=camera.focal / stride, principal_point=center, size=(rgb.shape[1], rgb.shape[0]))
+    return PosedPhoto(photo.index, camera, rgb, mask)
+
+
+@dataclass(frozen=True, eq=False)
+class VoxelView(ComparedView):
+    """A view whose render may be resampled, and may have only some of the photo's pixels.
+
+    Attributes:
+        cast: The render before resampling.
+        photo: With all its pixels.
+        prior: The camera that an [h, w] map of disparities spans, and that map.
+    """
+
+    cast: VoxelRender
+    photo: PosedPhoto
+    prior: tuple[Camera, Tensor] | None
+
+    @property
+    def native(self) -> Render:
+        return self.cast
+
+    @cached_property
+    def sharpest(self) -> tuple[Camera, Tensor]:
+        mask = None if self.photo.mask is None else self.photo.mask / 255
+        return self.photo.camera, brightness(self.photo.rgb / 255, mask)
+
+    @cached_property
+    def disparity(self) -> Tensor | None:
+        if self.prior is None:
+            return None
+        (whole, disparity), own = self.prior, self.cast.camera
+        x, y = (
+            disparity.new_tensor(2 * (ray * whole.focal[k] + whole.principal_point[k]) / whole.size[k] - 1)
+            for k, ray in enumerate(own.ray_slopes())
+        )
+        grid = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1)[None]
+        return torch.nn.functional.grid_sample(disparity[None, None], grid, padding_mode="border", align_corners=False)[
+            0, 0
+        ]

@@ -1,0 +1,102 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from scipy.ndimage import gaussian_filter
+
+from recon.losses.depth_prior import depth_constraint, patch_depth_error
+from recon.losses.normals import prior_normal
+from recon.losses.opacity import ray_termination, transmittance_concentration
+from recon.losses.prediction import PhotoPrediction
+from recon.losses.voxels import VoxelField
+from recon.training.voxel_views import VoxelView
+from tests.losses.predictions import prediction, view
+from tests.reference.textured_plane import OWN, PLANE_NORMAL, plane
+
+CAMERA = OWN.resized((90, 68))
+PLANE = plane(CAMERA)[0]
+DEPTH = PLANE + 0.05 * torch.sin(torch.arange(90) / 6) * torch.cos(torch.arange(68) / 5)[:, None]
+
+
+def step(z_depth, disparity, *, level=None, transmittance=None, progress=0.0):
+    compared = view(CAMERA, "cpu", z_depth=z_depth, transmittance=transmittance)
+    vars(compared.render)["normal"] = torch.tensor(PLANE_NORMAL).float().expand(68, 90, 3)
+    compared = VoxelView(**vars(compared), cast=compared.render, photo=None, prior=(CAMERA, disparity))
+    rasters = {compared.render: SimpleNamespace(level=level)}
+    return PhotoPrediction((compared,), (), VoxelField(None, None, rasters, progress, np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_patch_error_matches_a_loop_over_patches(local):
+    z_depth, disparity, weight = torch.rand(3, 40, 55, dtype=torch.float64)
+
+    def cut(image):
+        return torch.stack([image[i : i + 17, j : j + 17].flatten() for i in (0, 17) for j in (0, 17, 34)])
+
+    x, y = (
+        (cut(z) - cut(z).mean(1, True)) / ((cut(z).std(1, keepdim=True) if local else z.std()) + 0.01 * cut(z).std())
+        for z in (z_depth, -disparity)
+    )
+    expected = (cut(weight) * (x - y) ** 2)[(x - y).abs() > 1e-3].mean()
+    torch.testing.assert_close(patch_depth_error(z_depth, disparity, weight, 17, local), expected)
+
+
+def test_the_priors_factor_and_offset_do_not_matter():
+    error = depth_constraint(step(PLANE, 1 / DEPTH))
+    assert error > 0.01
+    torch.testing.assert_close(depth_constraint(step(PLANE, 7 / DEPTH + 3)), error, rtol=1e-3, atol=0)
+    assert depth_constraint(step(DEPTH, 10 - 2 * DEPTH)) == 0
+
+
+def test_a_warped_and_blurred_true_depth_restores_the_relief():
+    disparity = torch.from_numpy(gaussian_filter((3 * DEPTH**-1.3 + 0.4).numpy(), 1.0, mode="nearest"))
+    z_depth = PLANE.clone().requires_grad_()
+    optimizer = torch.optim.Adam([z_depth], 0.003)
+    for _ in range(40):
+        optimizer.zero_grad()
+        depth_constraint(step(z_depth, disparity)).backward()
+        optimizer.step()
+    relief = torch.stack([(depth - PLANE)[:50, :75].flatten() for depth in (z_depth.detach(), DEPTH)])
+    assert relief.corrcoef()[0, 1] > 0.7
+
+
+def test_coarse_leaves_weigh_more_once_uncertainty_is_on():
+    level, z_depth = torch.full((68, 90), 6.0), PLANE.clone().requires_grad_()
+    level[:, 45:] = 10
+
+    def pulls(progress):
+        error = depth_constraint(step(z_depth, 1 / DEPTH, level=level, progress=progress))
+        gradient = torch.autograd.grad(error, z_depth)[0].abs()
+        return gradient[:, :20].sum() / gradient[:, 62:].sum()
+
+    assert pulls(0.5) / pulls(0.05) == pytest.approx(4, rel=0.1)
+
+
+@pytest.mark.parametrize("transmittance", [0.0, 1.0])
+def test_constant_priors_and_empty_views_have_finite_gradients(transmittance):
+    z_depth = PLANE.clone().requires_grad_()
+    depth_constraint(step(z_depth, torch.ones(5, 7), transmittance=torch.full((68, 90), transmittance))).backward()
+    assert z_depth.grad.isfinite().all()
+
+
+def test_prior_normals_are_those_of_the_reciprocal():
+    assert prior_normal(step(PLANE, 1 / PLANE)) < 1e-3
+    assert prior_normal(step(PLANE, 1 / DEPTH)) > 0.1
+
+
+def test_without_a_prior_its_terms_do_not_apply():
+    plain = prediction(view(CAMERA, "cpu"))
+    assert depth_constraint(plain) is None
+    assert prior_normal(plain) is None
+
+
+def test_transmittance_terms():
+    light = torch.full((68, 90), 0.25)
+    assert transmittance_concentration(prediction(view(CAMERA, "cpu", transmittance=light))) == (0.25 * 0.75) ** 2
+    assert ray_termination(prediction(view(CAMERA, "cpu", transmittance=light))) == 0.25**2
+    assert ray_termination(prediction(view(CAMERA, "cpu", transmittance=light, mask=light))) is None
+    rgb = torch.zeros(68, 90, 3)
+    rgb[:, :45:2] = 0.5
+    half_plain = prediction(view(CAMERA, "cpu", transmittance=light, rgb=rgb))
+    assert ray_termination(half_plain, least_texture=0.01).item() == pytest.approx(0.25**2 / 2)
