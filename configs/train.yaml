@@ -1,8 +1,8 @@
 defaults:
   - _self_
+  - meshing: default # Before the model, which may change it.
   - model: kernel_field
   - neighbors: tree
-  - meshing: default
   - protocol: points
   - data: path
 
@@ -23,10 +23,10 @@ hydra:
   output_subdir: null # run.json holds the resolved config.
   run:
     # New meshing or scoring settings continue the same run.
-    dir: outputs/${model.name}/${label:${data.scene},${data.path}}-${digest:data,model,neighbors,decoder,loss,trainer,preset,seed}
+    dir: outputs/${model.name}/${label:${data.scene},${data.path}}-${digest:data,model,neighbors,decoder,prior,loss,trainer,preset,seed}
   sweep:
     dir: outputs/sweep
-    subdir: ${model.name}/${label:${data.scene},${data.path}}-${digest:data,model,neighbors,decoder,loss,trainer,preset,seed,meshing,protocol,reference,device,memory_gb}
+    subdir: ${model.name}/${label:${data.scene},${data.path}}-${digest:data,model,neighbors,decoder,prior,loss,trainer,preset,seed,meshing,protocol,reference,device,memory_gb}
   job_logging:
     formatters:
       plain:

@@ -26,7 +26,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # Beside the package in a checkout, and inside it in a wheel.
 CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 _PATH_ERRORS = (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError)
-_PATH_KEYS = ("data.root", "data.path", "reference", "mesh", "run", "trajectory")
+_PATH_KEYS = ("data.root", "data.path", "reference", "mesh", "run", "trajectory", "prior.path")
 
 
 def run_app(config_name: str, task: Callable[[DictConfig], float | None]) -> None:

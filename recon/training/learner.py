@@ -44,12 +44,16 @@ class Learner(LightningModule):
                 "Check any loss of your own, or lower the weights or learning rates that you raised."
             )
 
+    def current_weights(self) -> dict[str, float]:
+        """Those of the losses that count at this step."""
+        return {name: weight for name, term in self.losses.items() if (weight := term.weight_at(self.progress))}
+
     def total_loss(self, prediction: Any) -> Tensor:
         """The weighted sum of the losses, each of which is logged unweighted."""
         total = torch.zeros((), device=self.device, requires_grad=True)  # A step may have no term.
-        for name, term in self.losses.items():
-            weight = term.weight_at(self.progress)
-            value = term.function(prediction, **term.options) if weight else None
+        for name, weight in self.current_weights().items():
+            term = self.losses[name]
+            value = term.function(prediction, **term.options)
             if value is not None:
                 total = total.add(value, alpha=weight)
                 if self.is_logging:

@@ -81,6 +81,7 @@ class PhotoDataModule(LightningDataModule):
         self.scene = scene
         self.num_steps = num_steps
         self.next_step = 0  # Not the trainer's global_step, which counts optimiser steps.
+        self.steps_per_batch = 1  # More repeats each batch.
         self._seed = seed
         self._levels = levels
         self._num_groups, self._num_neighbors, self._crop_margin = num_groups, num_neighbors, crop_margin
@@ -88,8 +89,9 @@ class PhotoDataModule(LightningDataModule):
         self._pyramids = PhotoPyramids(int(cache_gb * 1e9), finest_level=min(level for _, level in levels))
 
     def batch(self, step: int) -> PhotoBatch:
-        level = next(level for start, level in reversed(self._levels) if step >= start * self.num_steps)
-        turns = range(step * self._num_groups, (step + 1) * self._num_groups)
+        number, repeat = divmod(step, self.steps_per_batch)
+        level = next(level for start, level in reversed(self._levels) if step - repeat >= start * self.num_steps)
+        turns = range(number * self._num_groups, (number + 1) * self._num_groups)
         return PhotoBatch(step, level, tuple(self._group(turn, level) for turn in turns))
 
     def _group(self, turn: int, level: int) -> tuple[PosedPhoto, ...]:
