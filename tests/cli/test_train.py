@@ -86,7 +86,9 @@ def test_a_run_meshes_scores_logs_and_can_be_moved(tmp_path, folder, capsys):
 
 
 def test_the_presets_are_those_of_the_python_interface(tmp_path, cloud):
-    defaults = FieldSettings().model_dump(exclude={"search"}) | MeshingSettings(resolution=32).model_dump()
+    defaults = FieldSettings().model_dump(exclude={"search"}) | MeshingSettings(resolution=32).model_dump(
+        exclude={"keep_unseen", "fusion"}
+    )
     for preset, expected in {"standard": defaults, "paper": defaults | PAPER}.items():
         config = train(tmp_path / preset, cloud, f"preset={preset}")["config"]
         assert {key: (config["model"] | config["meshing"])[key] for key in expected} == expected
