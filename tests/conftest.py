@@ -1,4 +1,8 @@
+import os
 from pathlib import Path
+
+# As the commands do, and before torch loads: its idle threads would spin, and take the cores from the kernels.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import pytest
 import torch
