@@ -39,12 +39,13 @@ def _patch_error(
 ) -> Tensor:
     from cuda_ops.depth_normals import depth_normals
     from cuda_ops.patch_correlation import nonplanar_correlation, planar_correlation
-    from cuda_ops.view_pair import mutual_visibility, view_pair
+    from cuda_ops.view_pair import mutual_visibility
+    from recon.geometry.camera_pair import camera_pair
 
     total = prediction.views[0].rgb.new_zeros(())
     for reference, neighbor in prediction.pairs:
         own, other, z_depth = reference.render.camera, neighbor.render.camera, reference.render.z_depth
-        pair = view_pair(own.intrinsics, other.intrinsics, own.motion_to(other), z_depth.device)
+        pair = camera_pair(own, other, z_depth.device)
         normal = depth_normals(z_depth, own.intrinsics)
         visible = mutual_visibility(
             pair, z_depth, normal, neighbor.render.z_depth, tolerance=tolerance, max_angle=MAX_ANGLE

@@ -14,18 +14,13 @@ if TYPE_CHECKING:
     from recon.losses.prediction import ComparedView, PhotoPrediction
 
 
-def _pair(own: Camera, other: Camera, like: Tensor) -> Tensor:
-    from cuda_ops.view_pair import view_pair
-
-    return view_pair(own.intrinsics, other.intrinsics, own.motion_to(other), like.device)
-
-
 def _round_trip(reference: ComparedView, neighbor: ComparedView, tolerance: float) -> tuple[Tensor, Tensor]:
     """The [H, W] distances in pixels, and their [H, W] confidences, which are 0 from `tolerance` on."""
     from cuda_ops.round_trip import round_trip_error
+    from recon.geometry.camera_pair import camera_pair
 
     own, other = reference.render, neighbor.render
-    errors = round_trip_error(_pair(own.camera, other.camera, own.z_depth), own.z_depth, other.z_depth)
+    errors = round_trip_error(camera_pair(own.camera, other.camera, own.z_depth.device), own.z_depth, other.z_depth)
     return errors, (-errors.detach().clamp_max(tolerance)).exp() * (errors < tolerance)
 
 
@@ -53,6 +48,7 @@ def patch_agreement(
         epsilon: Added to each patch's variance, so that flat patches are left out.
     """
     from cuda_ops.patch_correlation import planar_correlation
+    from recon.geometry.camera_pair import camera_pair
     from recon.losses.normals import dot
 
     means = []
@@ -65,7 +61,13 @@ def patch_agreement(
             upsampling, render.camera, reference.gray, render.z_depth, normal, confidence.sign()
         )
         zncc = planar_correlation(
-            _pair(own, other, gray), gray, other_gray, *planes, radius=radius, window="box", epsilon=epsilon
+            camera_pair(own, other, gray.device),
+            gray,
+            other_gray,
+            *planes,
+            radius=radius,
+            window="box",
+            epsilon=epsilon,
         )
         errors = 1 - zncc[::upsampling, ::upsampling].square()
         means.append(_weighted_mean(errors, confidence * (errors < 0.9)))

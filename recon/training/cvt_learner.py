@@ -64,7 +64,7 @@ class CvtLearner(PhotoLearner):
         return (self.global_step + 1) % max(round(interval), 1) == 0
 
     def _targets(self) -> Tensor | None:
-        is_wanted = "centroidal" in self.losses and self.losses["centroidal"].weight_at(self.progress)
+        is_wanted = "centroidal" in self.current_weights()
         if not (is_wanted and self._is_due(value_at(self.method.move_every, self.progress))):
             return None
         bias = (value_at(schedule, self.progress) for schedule in (self.method.bias, self.method.bias_width))

@@ -37,8 +37,7 @@ class KernelFieldLearner(Learner):
         return itertools.count(self.global_step)
 
     def training_step(self, _: int) -> Tensor:
-        # From the seed and the step alone, so that a resumed run goes on as an unbroken one would.
-        generator = torch.Generator().manual_seed(self.seed * 1_000_003 + self.global_step)
+        generator = self.generator("cpu")
         batch = self.left_out[torch.randperm(len(self.left_out), generator=generator)[: self.batch_size]]
         gains = self.representation.log_gains.detach().exp()
         self.log_dict(dict(zip(("gain/bandwidth", "gain/position_ridge", "gain/normal_ridge"), gains, strict=True)))

@@ -13,6 +13,8 @@ from recon.losses.term import LossTerm
 class Learner(LightningModule):
     """Trains a representation with one optimiser, so that `global_step` counts steps, on a sum of named losses."""
 
+    seed: int
+
     def __init__(self, representation: torch.nn.Module, losses: dict[str, LossTerm]) -> None:
         super().__init__()
         self.representation = representation
@@ -33,6 +35,10 @@ class Learner(LightningModule):
     def is_logging(self) -> bool:
         """Whether this step's scalars are written. Logging at other steps would only cost time."""
         return (self.global_step + 1) % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
+
+    def generator(self, device: torch.device | str | None = None) -> torch.Generator:
+        """Seeded by the step, so that a resumed run goes on as an unbroken one would."""
+        return torch.Generator(device or self.device).manual_seed(self.seed * 1_000_003 + self.global_step)
 
     def require_finite(self) -> None:
         """Stop a run that has diverged, before its numbers reach a kernel's indices or the checkpoint."""

@@ -41,10 +41,6 @@ class PhotoLearner(Learner, ABC):
     def sizes(self) -> dict[str, float]:
         """Figures of the model to log, such as its number of cells."""
 
-    def generator(self) -> torch.Generator:
-        """Seeded by the step, so that a resumed run goes on as an unbroken one would."""
-        return torch.Generator(self.device).manual_seed(self.seed * 1_000_003 + self.global_step)
-
     def data_module(self, num_steps: int) -> PhotoDataModule:
         scene, method = self.representation.scene, self.method
         self.photos = PhotoDataModule(

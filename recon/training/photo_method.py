@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, Self
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
     from recon.hardware import MemoryBudget
     from recon.representations.photo_model import PhotoModel
-
-log = logging.getLogger(__name__)
 
 _FEWEST_PIXELS = 64 * 64  # Of the bounds in a photo. Coarser levels show too little to learn from.
 _SMALLEST_PIECE = 1e-3  # As a share of the mesh's area.

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from cuda_ops.plane_sweep import sweep_planes
-from cuda_ops.view_pair import view_pair
 from recon.geometry import Bounds, Camera, Photo
+from recon.geometry.camera_pair import camera_pair
 
 NUM_NEIGHBORS = 6
 _NUM_PLANES = 96
@@ -37,7 +37,7 @@ def rough_depths(
         z_depths = 1 / torch.linspace(1 / max(corner_depths.min(), far / 10), 1 / far, _NUM_PLANES, device=device)
         best = second = gray.new_full((), -1.0)
         for other in others[:_NUM_MATCHED]:
-            pair = view_pair(camera.intrinsics, photos[other][0].intrinsics, camera.motion_to(photos[other][0]), device)
+            pair = camera_pair(camera, photos[other][0], device)
             scores = sweep_planes(pair, gray, grays[other], z_depths, epsilon=1e-4)
             best, second = best.maximum(scores), second.maximum(best.minimum(scores))
         score, plane = (best + second).max(dim=0)
