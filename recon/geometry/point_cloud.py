@@ -14,11 +14,13 @@ class PointCloud:
         points: [N, 3] float32 or float64.
         normals: [N, 3] floats that point out of the surface, of any length.
         colors: [N, 3] uint8 RGB.
+        sensors: [N, 3] floats, the place from which each point was measured; NaN where that is unknown.
     """
 
     points: np.ndarray
     normals: np.ndarray | None = None
     colors: np.ndarray | None = None
+    sensors: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.points)
