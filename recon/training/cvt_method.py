@@ -80,6 +80,16 @@ class CvtMethod(PhotoMethod, CvtSettings):
         model.sharpness = self.sharpness_at(0, model)
         return model
 
+    def blank(self, state: dict[str, Any], scene: Any, device: torch.device, budget: MemoryBudget) -> Cvt:
+        from recon.representations.cvt.model import Cvt
+
+        return Cvt(scene, self, state["sites"].to(device), state["sdf"].to(device))
+
+    def field(self, representation: Any, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget) -> Any:
+        from recon.representations.cvt.query import signed_distances
+
+        return signed_distances(representation, frame.scale)
+
     def learner(self, representation: Any, losses: dict[str, LossTerm], seed: int) -> Learner:
         from recon.training.cvt_learner import CvtLearner
 

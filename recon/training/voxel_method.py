@@ -77,7 +77,19 @@ class VoxelMethod(PhotoMethod, VoxelSettings):
         from recon.representations.sparse_voxels.model import SparseVoxels
 
         self._require(8**self.initial_level * (1 + self.shell_leaves), budget, "Lower model.initial_level")
+        model = SparseVoxels(scene, self, device, budget)
+        model.match_background()
+        return model
+
+    def blank(self, state: dict[str, Any], scene: Any, device: torch.device, budget: MemoryBudget) -> PhotoModel:
+        from recon.representations.sparse_voxels.model import SparseVoxels
+
         return SparseVoxels(scene, self, device, budget)
+
+    def field(self, representation: Any, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget) -> Any:
+        from recon.representations.sparse_voxels.query import densities
+
+        return densities(representation, frame.scale)
 
     def learner(self, representation: Any, losses: dict[str, LossTerm], seed: int) -> Learner:
         self._require(max(self.max_leaves), representation.budget, "Lower model.max_leaves")

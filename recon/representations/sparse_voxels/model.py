@@ -22,12 +22,6 @@ from recon.representations.sparse_voxels.settings import VoxelSettings
 _LEAST_UNIT = 0.25  # For cameras that stand in the middle of the scene.
 
 
-def _median_color(scene: PhotoScene) -> np.ndarray:
-    """[3] of a few photos. Against a background that is far from it, fog would thicken to make up the difference."""
-    views = scene.views[:: math.ceil(len(scene.views) / 4)]
-    return np.median(np.concatenate([view.read_photo().rgb[::8, ::8].reshape(-1, 3) for view in views]), axis=0) / 255
-
-
 class SparseVoxels(PhotoModel):
     """N leaves with C shared corners. The bounds' cube is the middle of the root.
 
@@ -72,9 +66,15 @@ class SparseVoxels(PhotoModel):
         self.view_colors = nn.Parameter(self.scores.new_zeros(len(leaves), (settings.degree + 1) ** 2 - 1, 3))
         self.exposures = nn.Parameter(self.scores.new_zeros(len(cameras), 4, 3))
         is_learned = settings.background == "learned" and not self.is_masked
-        background = _median_color(scene) if is_learned else np.full(3, float(settings.background == "white"))
-        self.background = nn.Parameter(self.scores.new_tensor(background)[None], is_learned)
+        self.background = nn.Parameter(self.scores.new_full((1, 3), float(settings.background == "white")), is_learned)
         self._medium: tuple[Tensor, Medium] | None = None
+
+    def match_background(self) -> None:
+        """Start a learned background at a few photos' median colour. Otherwise fog would make up the difference."""
+        if self.background.requires_grad:
+            views = self.scene.views[:: math.ceil(len(self.scene.views) / 4)]
+            pixels = np.concatenate([view.read_photo().rgb[::8, ::8].reshape(-1, 3) for view in views])
+            self.background.data.copy_(torch.from_numpy(np.median(pixels, axis=0) / 255))
 
     @property
     def medium(self) -> Medium:
