@@ -5,9 +5,13 @@ from pathlib import Path
 
 from recon.data.formats.arrays import read_arrays
 from recon.data.formats.assembly import FormatError
+from recon.data.formats.e57 import read_e57
+from recon.data.formats.las import read_las
 from recon.data.formats.obj import read_obj
 from recon.data.formats.off import read_off
+from recon.data.formats.pcd import read_pcd
 from recon.data.formats.ply import read_ply
+from recon.data.formats.ptx import read_ptx
 from recon.data.formats.table import read_table
 from recon.errors import ReconError
 from recon.geometry import Mesh, PointCloud
@@ -16,7 +20,11 @@ READERS: dict[str, Callable[[Path], Mesh | PointCloud]] = {
     ".ply": read_ply,
     ".obj": read_obj,
     ".off": read_off,
-    **dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".txt", ".asc"], read_table),
+    **dict.fromkeys([".las", ".laz"], read_las),
+    ".e57": read_e57,
+    ".pcd": read_pcd,
+    ".ptx": read_ptx,
+    **dict.fromkeys([".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".txt", ".asc", ".pts"], read_table),
     **dict.fromkeys([".npy", ".npz"], read_arrays),
 }
 
@@ -24,7 +32,8 @@ READERS: dict[str, Callable[[Path], Mesh | PointCloud]] = {
 def read_geometry(path: Path) -> Mesh | PointCloud:
     """A mesh if the file has faces, and otherwise a cloud, in the file's frame and units.
 
-    Nothing is welded, dropped, reordered or repaired. Polygons become fans about their first corner.
+    Nothing is welded, reordered or repaired, and only what the file marks as no measurement is dropped. Polygons
+    become fans about their first corner.
     """
     if not path.is_file():
         raise ReconError(

@@ -57,20 +57,18 @@ def ply(encoding, polygons=(), faces_first=False):
     return f"ply\nformat {encoding} 1.0\ncomment façade\n{''.join(headers)}end_header\n".encode() + b"".join(bodies)
 
 
-def assert_cloud(cloud, normals=None, colors=None):
+def assert_cloud(cloud, normals=None, colors=None, sensors=None):
     assert isinstance(cloud, PointCloud)
-    np.testing.assert_equal(vars(cloud), {"points": POINTS, "normals": normals, "colors": colors})
+    np.testing.assert_equal(vars(cloud), vars(PointCloud(POINTS, normals, colors, sensors)))
 
 
 def assert_mesh(mesh, polygons):
-    np.testing.assert_equal(vars(mesh), {"vertices": POINTS, "faces": fans(polygons), "colors": COLORS})
+    np.testing.assert_equal(vars(mesh), vars(Mesh(POINTS, np.array(fans(polygons)), COLORS)))
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @given(polygons=POLYGONS, faces_first=st.booleans())
 def test_ply_mesh_comes_back_as_stored(read, encoding, polygons, faces_first):
-    if encoding != "ascii":
-        polygons = [polygon[: min(map(len, polygons))] for polygon in polygons]
     assert_mesh(read("mesh.PLY", ply(encoding, polygons, faces_first)), polygons)
 
 
@@ -96,15 +94,27 @@ def test_ply_with_an_absurd_count_is_refused(read, encoding):
         read("count.ply", ply(encoding).replace(b"vertex 9", b"vertex " + b"9" * 12))
 
 
-@pytest.mark.parametrize("polygons", [[[0, 1, 2], [3, 4, 5, 6]], [[0, 1, 2, 3], [4, 5, 6], [0, 1, 2, 3, 4]]])
-def test_binary_ply_of_mixed_polygons_is_refused_not_misread(read, polygons):
-    with pytest.raises(ReconError, match="export it triangulated"):
-        read("mixed.ply", ply("binary_little_endian", polygons))
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_ply_with_more_rows_than_declared_is_refused(read, encoding):
+    with pytest.raises(ReconError, match="more than its header declares"):
+        read("count.ply", ply(encoding).replace(b"vertex 9", b"vertex 8"))
 
 
-def test_map_coordinates_in_text_are_refused_not_rounded_to_float(read):
-    with pytest.raises(ReconError, match="property double"):
-        read("map.ply", ply("ascii").replace(b"double", b"float"))
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_mixed_polygons_that_fill_as_many_bytes_as_quads(read, encoding):
+    polygons = [[0, 1, 2, 3], [4, 5, 6], [0, 1, 2, 3, 4]]
+    assert_mesh(read("mixed.ply", ply(encoding, polygons)), polygons)
+
+
+def test_map_coordinates_in_text_keep_their_digits_though_declared_float(read):
+    assert_cloud(read("map.ply", ply("ascii").replace(b"double", b"float")), colors=COLORS)
+
+
+@pytest.mark.parametrize(("viewpoint", "sensors"), [("1 2 3", np.tile([1, 2, 3], (9, 1))), ("0 0 0", None)])
+def test_ply_camera_is_the_sensor(read, viewpoint, sensors):
+    camera = "element camera 1\n" + "".join(f"property float view_p{axis}\n" for axis in "xyz")
+    content = ply("ascii").decode().replace("end_header", f"{camera}end_header") + viewpoint
+    assert_cloud(read("seen.ply", content), colors=COLORS, sensors=sensors)
 
 
 @pytest.mark.parametrize(
@@ -202,6 +212,33 @@ def test_colors_are_not_taken_for_normals(read, blocks, normals, colors):
     assert_cloud(read("cloud.xyz", rows(POINTS, *blocks)), normals, colors)
 
 
+@pytest.mark.parametrize(("vector", "role"), [([0, 0, 1], "normals"), ([1, 0, 0], "colors"), ([0.577] * 3, "colors")])
+def test_unit_vectors_that_could_be_colors_are_normals_only_across_the_surface(read, vector, role):
+    floor = np.random.default_rng(0).random((200, 3)) * [1, 1, 0.001]
+    cloud = read("floor.xyz", rows(floor, np.tile(vector, (200, 1))))
+    assert [name for name in ("normals", "colors") if getattr(cloud, name) is not None] == [role]
+
+
+def test_the_suffix_settles_what_the_values_leave_open(read):
+    primaries = np.tile(np.eye(3), (3, 1))
+    assert_cloud(read("cloud.xyzrgb", rows(POINTS, primaries)), colors=255 * primaries)
+    assert_cloud(read("cloud.xyzn", rows(POINTS, COLORS)), normals=COLORS)
+
+
+def test_pts_of_several_scans(read):
+    colors = np.hstack([COLORS[:, :2], np.full((9, 1), 255)])  # Constant, like alpha.
+    lines = rows(POINTS, COLORS[:, 2:], colors).splitlines(keepends=True)
+    assert_cloud(read("cloud.pts", "".join(["4\n", *lines[:4], "5\n", *lines[4:]])), colors=colors)
+
+
+def test_named_sensor_positions(read, tmp_path):
+    header = "x y z sensor_x sensor_y sensor_z\n"
+    assert_cloud(read("cloud.txt", header + rows(POINTS, NORMALS)), sensors=NORMALS)
+    for stored in (NORMALS, NORMALS[0]):
+        np.savez(tmp_path / "cloud.npz", points=POINTS, sensor_position=stored)
+        assert_cloud(read_geometry(tmp_path / "cloud.npz"), sensors=np.broadcast_to(stored, (9, 3)))
+
+
 def test_named_columns_may_stand_among_text(read):
     text = "label,x,y,z\n" + "".join(f'"wall, north",{row}\n' for row in rows(POINTS, separator=",").splitlines())
     assert_cloud(read("cloud.csv", text))
@@ -227,7 +264,9 @@ def test_named_columns_may_stand_among_text(read):
         ("a.off", "OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1", "cut short"),
         ("a.ply", "solid cube", "is no PLY"),
         ("a.npz", "PK\x03\x04", "cut short"),
-        ("a.las", "LASF", "not supported"),
+        ("a.pts", "1\n1 2 3\n2\n4 5 6\n", "2 of 3 points"),
+        ("a.pcd", "solid cube", "is no PCD"),
+        ("a.step", "ISO-10303-21;", "not supported"),
     ],
 )
 def test_bad_files_name_their_cause(read, name, content, cause):
@@ -278,9 +317,9 @@ def test_files_of_other_programs_agree_with_trimesh(shared_data):
     paths = [path for suffix in ("ply", "obj", "off") for path in shared_data.glob(f"points/formats/*.{suffix}")]
     assert len(paths) > 25
     for path in paths:
-        if "happly" in path.name and "ascii" not in path.name:  # Binary, with mixed polygons.
-            continue
-        ours, theirs = read_geometry(path), trimesh.load(path, process=False, skip_materials=True)
+        # trimesh cannot read binary files of mixed polygons, but these have a twin in text.
+        twin = path.with_name("happly_platonic_shelf_ascii.ply") if "happly" in path.name else path
+        ours, theirs = read_geometry(path), trimesh.load(twin, process=False, skip_materials=True)
         points = ours.vertices if isinstance(ours, Mesh) else ours.points
         np.testing.assert_allclose(np.ptp(points, axis=0), np.ptp(theirs.vertices, axis=0), atol=1e-5)
         if isinstance(theirs, trimesh.Trimesh):
@@ -297,10 +336,24 @@ def test_files_of_other_programs_agree_with_trimesh(shared_data):
         ("formats/vipss_torus_halfsample.xyz", 241, {"normals"}),
         ("formats/pyntcloud_diamond.npz", 6, {"normals", "colors"}),
         ("scenes/pond.ply", 70_051, {"normals", "colors"}),
+        ("scenes/ignatius.npz", 10_000, {"normals", "sensors"}),
+        ("scenes/autzen_trim.laz", 110_000, {"colors"}),
+        ("scenes/pump.e57", 155_201, {"colors"}),
+        ("formats/e57_bunnyInt19.e57", 30_571, set()),
+        ("formats/e57_tinyCartesianFloatRgb.e57", 2090, {"colors"}),
+        ("formats/e57_tiny_spherical.e57", 180, {"sensors"}),  # The other 180 are marked invalid.
+        ("scenes/room_scan1.pcd", 112_586, set()),
+        ("formats/pcl_bun0.pcd", 397, {"normals"}),
+        ("formats/pcl_bunny.pcd", 397, set()),
+        ("formats/pcl_colored_cloud.pcd", 1000, {"normals", "colors"}),
+        ("formats/pcl_milk_color.pcd", 13_704, {"colors"}),
+        ("formats/pdal_autzen-utm.pcd", 1065, {"colors"}),
+        ("formats/pdal_autzen.pts", 10, {"colors"}),
+        ("formats/pdal_test.pts", 19, {"colors"}),
         ("abc/00011084_scan.npy", 59_979, set()),
     ],
 )
 def test_clouds_of_other_programs(shared_data, name, num_points, attributes):
     cloud = read_geometry(shared_data / "points" / name)
     assert len(cloud) == num_points
-    assert {name for name in ("normals", "colors") if getattr(cloud, name) is not None} == attributes
+    assert {name for name in ("normals", "colors", "sensors") if getattr(cloud, name) is not None} == attributes

@@ -17,6 +17,7 @@ _ARRAY_NAMES = {
     "normals": ("normals", "normal"),
     "colors": ("colors", "colours", "rgb"),
     "faces": ("faces", "triangles"),
+    "sensors": ("sensors", "sensor_position", "sensor_positions", "sensor_pos"),
 }
 
 
@@ -52,6 +53,8 @@ def _from_archive(archive: Mapping[str, np.ndarray]) -> Mesh | PointCloud:
         raise FormatError(f"none of its arrays ({', '.join(archive)[:80]}) is called 'points'. Name one so.")
     if arrays["points"].dtype.names:
         return _from_table(arrays["points"])
+    if "sensors" in arrays and arrays["sensors"].shape in [(3,), (1, 3)]:
+        arrays["sensors"] = np.tile(arrays["sensors"], (*arrays["points"].shape[:1], 1))
     for role, array in arrays.items():
         num_rows = array.shape[:1] if role == "faces" else arrays["points"].shape[:1]
         shapes = [(*num_rows, 3), (*num_rows, 4)] if role == "colors" else [(*num_rows, 3)]

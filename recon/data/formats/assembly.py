@@ -1,7 +1,7 @@
 """From the columns and polygons of any format to a cloud or a mesh."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,10 @@ from recon.geometry import Mesh, PointCloud
 POSITION_NAMES = (("x", "y", "z"), *(("easting", "northing", up) for up in ("elevation", "height", "z")))
 NORMAL_NAMES = (("nx", "ny", "nz"), ("normalx", "normaly", "normalz"))
 COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"))
+SENSOR_NAMES = tuple(
+    (name.format("x"), name.format("y"), name.format("z")) for name in ("sensor{}", "s{}", "vp{}", "{}origin")
+)
+DAMAGED = "it is cut short or damaged. Copy or export it again."
 
 
 class FormatError(ValueError):
@@ -58,7 +62,7 @@ def from_named_columns(columns: Mapping[str, np.ndarray], faces: np.ndarray | No
     points = stack(POSITION_NAMES)
     if points is None:
         raise FormatError(f"its columns ({', '.join(columns)}) lack x, y or z. Name the coordinates so.")
-    return assemble(points, stack(NORMAL_NAMES), stack(COLOR_NAMES), faces)
+    return assemble(points, stack(NORMAL_NAMES), stack(COLOR_NAMES), faces, stack(SENSOR_NAMES))
 
 
 def assemble(
@@ -66,16 +70,58 @@ def assemble(
     normals: np.ndarray | None = None,
     colors: np.ndarray | None = None,
     faces: np.ndarray | None = None,
+    sensors: np.ndarray | None = None,
 ) -> Mesh | PointCloud:
     """A mesh if there are [F, 3] faces, and otherwise a cloud, from [N, 3] arrays of any number type."""
     if not len(points):
         raise FormatError("it holds no points. Export it again.")
     colors = None if colors is None else _to_bytes(colors)
     if faces is None or not len(faces):
-        return PointCloud(_to_floats(points), None if normals is None else _to_floats(normals), colors)
+        normals, sensors = (None if values is None else _to_floats(values) for values in (normals, sensors))
+        return PointCloud(_to_floats(points), normals, colors, sensors)
     if faces.min() < 0 or faces.max() >= len(points):
         raise FormatError(f"a face uses a vertex beyond the {len(points):,} that it holds. Export it again.")
     return Mesh(points.astype(np.float64), faces.astype(np.int64, copy=False), colors)
+
+
+def seen_from(geometry: Mesh | PointCloud, viewpoint: np.ndarray) -> Mesh | PointCloud:
+    """Give a cloud its file's one [3] sensor position, unless that is the origin, which writers put for 'unknown'."""
+    if isinstance(geometry, Mesh) or geometry.sensors is not None or not viewpoint.any():
+        return geometry
+    return replace(geometry, sensors=np.broadcast_to(viewpoint.astype(np.float64), geometry.points.shape))
+
+
+@dataclass(frozen=True)
+class Scan:
+    """[N, 3] arrays in a scanner's frame, and its [4, 4] pose. `is_centered` if the origin is surely the scanner."""
+
+    scan_to_world: np.ndarray
+    points: np.ndarray
+    normals: np.ndarray | None = None
+    colors: np.ndarray | None = None
+    is_centered: bool = False
+
+
+def join_scans(scans: Sequence[Scan]) -> Mesh | PointCloud:
+    """One cloud in the world's frame. Where only some scans have normals or colours, the rest get zeros or grey."""
+    scans = [scan for scan in scans if len(scan.points)]
+    if not scans:
+        raise FormatError("it holds no points. Export it again.")
+    # Writers put the identity for 'unknown', but it is also the pose of the scan that the others were aligned to.
+    is_posed = any((scan.scan_to_world != np.eye(4)).any() for scan in scans)
+    points, normals, colors, sensors = [], [], [], []
+    for scan in scans:
+        rotation, position, shape = scan.scan_to_world[:3, :3], scan.scan_to_world[:3, 3], scan.points.shape
+        points.append(scan.points @ rotation.T + position)
+        normals.append(np.broadcast_to(0.0, shape) if scan.normals is None else scan.normals @ rotation.T)
+        colors.append(np.broadcast_to(np.uint8(128), shape) if scan.colors is None else _to_bytes(scan.colors))
+        sensors.append(np.broadcast_to(position if is_posed or scan.is_centered else np.nan, shape))
+    return assemble(
+        np.concatenate(points),
+        np.concatenate(normals) if any(scan.normals is not None for scan in scans) else None,
+        np.concatenate(colors) if any(scan.colors is not None for scan in scans) else None,
+        sensors=np.concatenate(sensors) if is_posed or any(scan.is_centered for scan in scans) else None,
+    )
 
 
 def _to_floats(values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Points as rows of text: XYZ, CSV and TXT."""
+"""Points as rows of text: XYZ, CSV, TXT and PTS."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,7 @@ from recon.data.formats.assembly import (
     COLOR_NAMES,
     NORMAL_NAMES,
     POSITION_NAMES,
+    SENSOR_NAMES,
     FormatError,
     column_key,
     from_named_columns,
@@ -25,7 +26,7 @@ _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|//|%")  # A spreadsheet's #N/A or 
 _NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+\.?(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"]*"')
 _UNIT = re.compile(r"\s*[(\[].*?[)\]]")
-_KNOWN_KEYS = set(chain(*POSITION_NAMES, *NORMAL_NAMES, *COLOR_NAMES))
+_KNOWN_KEYS = set(chain(*POSITION_NAMES, *NORMAL_NAMES, *COLOR_NAMES, *SENSOR_NAMES))
 
 Line = tuple[int, str]  # Its number, from 1, and its text.
 
@@ -43,10 +44,23 @@ def read_table(path: Path) -> Mesh | PointCloud:
         _check_decimal_marks(head[start:], separator)
         names = _column_names(preamble, separator, len(_split(first_row, separator)))
         used = {name: index for index, name in enumerate(names) if column_key(name) in _KNOWN_KEYS}
-        table = _parse(chain(head[start:], lines), separator, list(used.values()) or None)
-    if preamble and (count := preamble[-1].strip()).isdecimal() and int(count) > len(table):
-        raise FormatError(f"it is cut short, at {len(table)} of {count} points. Copy or export it again.")
-    return from_named_columns(dict(zip(used, table.T, strict=True))) if used else from_unnamed_columns(table)
+        counts = [int(text) for text in preamble[-1:] if text.strip().isdecimal()]
+        rows: Iterable[Line] = chain(head[start:], lines)
+        table = _parse(_without_counts(rows, counts) if counts else rows, separator, list(used.values()) or None)
+    if sum(counts) > len(table):
+        raise FormatError(f"it is cut short, at {len(table)} of {sum(counts)} points. Copy or export it again.")
+    if used:
+        return from_named_columns(dict(zip(used, table.T, strict=True)))
+    return from_unnamed_columns(table, path.suffix.lower())
+
+
+def _without_counts(lines: Iterable[Line], counts: list[int]) -> Iterator[Line]:
+    """Move the point counts to `counts`. In a PTS file, one stands before each scan."""
+    for line in lines:
+        if line[1].strip().isdecimal():
+            counts.append(int(line[1]))
+        else:
+            yield line
 
 
 def _is_row(text: str) -> bool:

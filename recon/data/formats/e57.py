@@ -1,0 +1,86 @@
+"""ASTM E57, parsed by libE57Format through pye57, whose own reading knows neither normals nor 16-bit colours."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recon.data.formats.assembly import DAMAGED, FormatError, Scan, join_scans
+from recon.geometry import Mesh, PointCloud
+
+_POINTS_PER_CHUNK = 1_000_000
+_CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ")
+_SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
+_NORMAL = ("nor:normalX", "nor:normalY", "nor:normalZ")
+_COLOR = ("colorRed", "colorGreen", "colorBlue")
+
+
+def read_e57(path: Path) -> Mesh | PointCloud:
+    """All scans in their common frame, without the points that are marked invalid."""
+    try:
+        from pye57 import ScanHeader, libe57
+    except ImportError:
+        raise FormatError("E57 needs pye57, which has no wheel for this machine. Run: pip install pye57") from None
+
+    path.open("rb").close()  # The library's error would not name the cause.
+    try:
+        file = libe57.ImageFile(str(path), "r")
+        try:
+            scans = [_read_scan(file, ScanHeader(node)) for node in file.root()["data3D"]]
+        finally:
+            file.close()
+    except libe57.E57Exception:
+        raise FormatError(DAMAGED) from None
+    return join_scans(scans)
+
+
+def _read_scan(file: Any, header: Any) -> Scan:
+    from pye57.utils import convert_spherical_to_cartesian
+
+    fields = set(header.point_fields)
+    is_spherical = fields.issuperset(_SPHERICAL)
+    position, state = _CARTESIAN, "cartesianInvalidState"
+    if not fields.issuperset(_CARTESIAN):
+        position, state = _SPHERICAL, "sphericalInvalidState"
+    groups = [position, *(group for group in (_NORMAL, _COLOR, (state,)) if fields.issuperset(group))]
+    arrays = _read_fields(file, header, groups)
+    if (state,) in arrays:
+        is_valid = arrays.pop((state,))[:, 0] == 0
+        arrays = {group: values[is_valid] for group, values in arrays.items()}
+    points = arrays[_CARTESIAN] if position == _CARTESIAN else convert_spherical_to_cartesian(arrays[_SPHERICAL])
+    return Scan(_pose(header.node), points, arrays.get(_NORMAL), arrays.get(_COLOR), is_spherical)
+
+
+def _read_fields(file: Any, header: Any, groups: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], np.ndarray]:
+    """[N, len(group)] float64 for each group of fields."""
+    from pye57 import libe57
+
+    capacity = min(header.point_count, _POINTS_PER_CHUNK)
+    chunks = {group: [np.empty((0, len(group)))] for group in groups}
+    if capacity:
+        blocks, buffers = {group: np.empty((len(group), capacity)) for group in groups}, libe57.VectorSourceDestBuffer()
+        for group, block in blocks.items():
+            for name, row in zip(group, block, strict=True):
+                buffers.append(libe57.SourceDestBuffer(file, name, row, capacity, True, True))
+        reader = header.points.reader(buffers)
+        try:
+            while count := reader.read():
+                for group, block in blocks.items():
+                    chunks[group].append(block[:, :count].T.copy())
+        finally:
+            reader.close()
+    return {group: np.concatenate(chunks.pop(group)) for group in groups}
+
+
+def _pose(scan: Any) -> np.ndarray:
+    """[4, 4] scan to world. Read by name, as pye57 takes the parts of a quaternion in the order that they stand in."""
+    from pyquaternion import Quaternion
+
+    scan_to_world = np.eye(4)
+    if scan.isDefined("pose") and scan["pose"].isDefined("rotation"):
+        wxyz = [scan["pose"]["rotation"][part].value() for part in "wxyz"]
+        scan_to_world[:3, :3] = Quaternion(wxyz if any(wxyz) else 1).rotation_matrix
+    if scan.isDefined("pose") and scan["pose"].isDefined("translation"):
+        scan_to_world[:3, 3] = [scan["pose"]["translation"][axis].value() for axis in "xyz"]
+    return scan_to_world

@@ -1,0 +1,53 @@
+"""ASPRS LAS and its compressed form LAZ, parsed by laspy."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recon.data.formats.assembly import DAMAGED, FormatError, from_named_columns
+from recon.geometry import Mesh, PointCloud
+
+_POINTS_PER_CHUNK = 1_000_000
+_MODEL_TYPE_KEY, _GEOGRAPHIC = 1024, 2  # Of GeoTIFF.
+
+
+def read_las(path: Path) -> Mesh | PointCloud:
+    """All points but the withheld ones, which the standard counts as deleted."""
+    import laspy
+    import lazrs
+
+    chunks, num_read = [], 0
+    try:
+        with laspy.open(path, read_evlrs=False) as file:
+            header = file.header
+            colors = [name for name in ("red", "green", "blue") if name in header.point_format.dimension_names]
+            names = ["x", "y", "z", *colors, *header.point_format.extra_dimension_names]
+            for records in file.chunk_iterator(_POINTS_PER_CHUNK):
+                is_kept = ~np.asarray(records.withheld, bool)
+                chunks.append({name: np.asarray(records[name])[is_kept] for name in names})
+                num_read += len(records)
+    except (laspy.LaspyException, lazrs.LazrsError, ValueError):
+        raise FormatError(DAMAGED) from None
+    if num_read < header.point_count:
+        raise FormatError(f"it is cut short, at {num_read:,} of {header.point_count:,} points. Copy it again.")
+    columns = {name: np.concatenate([chunk.pop(name) for chunk in chunks] or [[]]) for name in names}
+    if not any(columns[name].any() for name in colors):  # The point format has room for colours that nobody took.
+        columns = {name: column for name, column in columns.items() if name not in colors}
+    geometry = from_named_columns(columns)
+    if _is_geographic(header) and abs(columns["x"]).max() <= 360 and abs(columns["y"]).max() <= 90:
+        raise FormatError(
+            "its x and y are degrees, which distort the shape. Reproject it to a map frame such as UTM, for example "
+            "with PDAL's filters.reprojection."
+        )
+    return geometry
+
+
+def _is_geographic(header: Any) -> bool:
+    for record in header.vlrs:
+        if any((key.id, key.value_offset) == (_MODEL_TYPE_KEY, _GEOGRAPHIC) for key in getattr(record, "geo_keys", [])):
+            return True
+        if system := re.search(r"(PROJ|GEOG)CR?S\[", getattr(record, "string", "")):  # A projection comes first.
+            return system[1] == "GEOG"
+    return False

@@ -1,0 +1,62 @@
+"""The Point Cloud Library's PCD, parsed by pypcd4."""
+
+import io
+import re
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from recon.data.formats.assembly import DAMAGED, FormatError, column_key, from_named_columns, seen_from
+from recon.data.formats.text import filled_lines, open_text, parse_rows
+from recon.geometry import Mesh, PointCloud
+
+_MAX_HEADER_LINES = 1000
+
+
+def read_pcd(path: Path) -> Mesh | PointCloud:
+    """All points but those of NaN, which keep the place of a missing return in a sensor's grid."""
+    try:
+        columns, viewpoint = _read_columns(path)
+    except FormatError:
+        raise
+    except (ValueError, LookupError, TypeError, RuntimeError, OverflowError, MemoryError, struct.error):
+        raise FormatError(DAMAGED) from None
+    packed = columns.get("rgb", columns.get("rgba"))
+    if packed is not None and packed.itemsize == 4:
+        bits = packed.view(np.uint32)
+        columns |= {name: (bits >> shift).astype(np.uint8) for name, shift in [("red", 16), ("green", 8), ("blue", 0)]}
+    if "x" in columns and (is_missing := np.isnan(columns["x"])).any():
+        columns = {name: column[~is_missing] for name, column in columns.items()}
+    return seen_from(from_named_columns(columns), viewpoint)
+
+
+def _read_columns(path: Path) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The [N] fields by their keys, and the [3] viewpoint."""
+    import pypcd4
+
+    with open_text(path) as file:
+        lines, header = filled_lines(file), {}
+        for _, line in zip(range(_MAX_HEADER_LINES), lines, strict=False):
+            keyword, *values = line.lower().split()
+            header[keyword] = [value.upper() for value in values] if keyword == "type" else values
+            if keyword == "data":
+                break
+        else:
+            raise FormatError("its header is cut short, or it is no PCD. Export it as PCD, or correct its suffix.")
+        header.pop("version", None)  # pypcd4 takes only 0.7, though older files differ just in lacking some lines.
+        header = {"count": ["1"] * len(header["fields"]), "width": header["points"]} | header
+        metadata = pypcd4.MetaData.parse_header([" ".join([key, *values]) for key, values in header.items()])
+        dtype = metadata.build_dtype()
+        names = dtype.names or ()
+        if metadata.data == pypcd4.Encoding.ASCII and metadata.points:  # pypcd4 would round map coordinates to float32.
+            columns = dict(zip(names, parse_rows(lines, metadata.points).T, strict=True))
+            columns |= {name: columns[name].astype(dtype[name]) for name in names if name in ("rgb", "rgba")}
+        else:
+            _, body = re.split(rb"(?im)^data[ \t]+\w+[ \t]*\r?\n", path.read_bytes(), maxsplit=1)
+            tidied = io.BytesIO(metadata.compose_header().encode() + body)
+            rows = pypcd4.PointCloud.from_fileobj(tidied).pc_data  # type: ignore[arg-type]
+            if len(rows) < metadata.points:
+                raise ValueError
+            columns = {name: rows[name] for name in names}
+    return {column_key(name): column for name, column in columns.items()}, np.array(metadata.viewpoint[:3])
