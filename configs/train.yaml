@@ -5,6 +5,8 @@ defaults:
   - neighbors: tree
   - protocol: points
   - data: path
+  - optional export: default
+  - optional report: default
 
 preset: auto # draft, standard, fine or paper. auto is standard on a CPU and fine on a GPU.
 seed: 0
@@ -22,11 +24,11 @@ hydra:
     name: train
   output_subdir: null # run.json holds the resolved config.
   run:
-    # New meshing or scoring settings continue the same run.
-    dir: outputs/${model.name}/${label:${data.scene},${data.path}}-${digest:data,model,neighbors,decoder,prior,loss,trainer,preset,seed}
+    # New settings for the later stages continue the same run.
+    dir: outputs/${model.name}/${label:${data.scene},${data.path}}-${digest_without:meshing,protocol,reference,export,report,viewer,device,memory_gb}
   sweep:
     dir: outputs/sweep
-    subdir: ${model.name}/${label:${data.scene},${data.path}}-${digest:data,model,neighbors,decoder,prior,loss,trainer,preset,seed,meshing,protocol,reference,device,memory_gb}
+    subdir: ${model.name}/${label:${data.scene},${data.path}}${typed_settings:}-${digest_without:viewer}
   job_logging:
     formatters:
       plain:

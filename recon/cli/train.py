@@ -1,5 +1,6 @@
 """The train.py command: from an input to a mesh, in a run folder."""
 
+import shlex
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -7,11 +8,13 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from pydantic import Field, PositiveFloat
 
-from recon.cli.app import build, make_paths_absolute, run_app
+from recon.cli.app import CONFIG_DIR, build, make_paths_absolute, run_app
 from recon.settings import Settings
 from recon.training.run_folder import RunFolder
+from recon.training.stages import Stages
 
 _GROUPS = ("model", "loss", "trainer", "meshing", "protocol", "data")
+_OUTPUTS = ("export", "report")
 
 
 class _TopLevel(Settings):
@@ -28,20 +31,51 @@ def main() -> None:
 def _train(cfg: DictConfig) -> float | None:
     make_paths_absolute(cfg)
     _TopLevel(**{key: cfg[key] for key in _TopLevel.model_fields})
-    for group in _GROUPS:  # Mistakes are reported before the slow imports.
+    outputs = [group for group in _OUTPUTS if group in cfg]
+    for group in (*_GROUPS, *outputs):  # Mistakes are reported before the slow imports.
         build(cfg, group)
 
     import torch
 
     from recon.hardware import choose_device
-    from recon.training.pipeline import Run
+    from recon.training.pipeline import complete
+    from recon.training.run import Run
 
     folder, device = RunFolder(Path(HydraConfig.get().runtime.output_dir)), choose_device(cfg.device)
     if cfg.preset == "auto":
         cfg.preset = _automatic_preset(folder, device.type)
     torch.manual_seed(cfg.seed)
     config = cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True))
-    return Run(config, folder, device, **{group: build(cfg, group) for group in _GROUPS}).complete()
+    run = Run(
+        config,
+        folder,
+        device,
+        Stages(folder, config, **_invocation()),
+        source=build(cfg, "data"),
+        method=build(cfg, "model"),
+        losses=build(cfg, "loss"),
+        trainer=build(cfg, "trainer"),
+        meshing=build(cfg, "meshing"),
+        protocol=build(cfg, "protocol"),
+        outputs={group: build(cfg, group) for group in outputs},
+    )
+    return complete(run)
+
+
+def _invocation() -> dict[str, Any]:
+    """What was typed, for the record. In a sweep, `command` repeats this job alone."""
+    hydra = HydraConfig.get()
+    program = ["python", "train.py"] if (CONFIG_DIR.parent / "train.py").exists() else ["recon-train"]
+    folders = [
+        f"--config-dir={source.path}" for source in hydra.runtime.config_sources if source.provider == "command-line"
+    ]
+    folders += [override for override in hydra.overrides.hydra if override.startswith("hydra.searchpath=")]
+    return {
+        "command": shlex.join([*program, *folders, *hydra.overrides.task]),
+        "working_directory": hydra.runtime.cwd,
+        "overrides": list(hydra.overrides.task),
+        "choices": {group: name for group, name in hydra.runtime.choices.items() if not group.startswith("hydra/")},
+    }
 
 
 def _automatic_preset(folder: RunFolder, device_type: str) -> str:

@@ -1,134 +1,129 @@
-"""A run: read, initialise, fit, mesh, score. A stage whose result is in the folder is skipped."""
+"""The stages of a run, in order. Each is skipped if the folder holds its result from the same inputs."""
 
 import logging
 import platform
-from contextlib import suppress
-from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
-
-import torch
 
 import recon
-from recon.data.geometry_files import read_geometry
-from recon.data.source import DataSource
 from recon.errors import ReconError
 from recon.files import write_json
-from recon.geometry import Mesh, Similarity
-from recon.hardware import MemoryBudget, describe, peak_memory_gb
-from recon.losses.term import LossTerm
-from recon.meshing.settings import MeshingSettings
+from recon.geometry import PointCloud
+from recon.hardware import describe, peak_memory_gb
 from recon.training import board, checkpoints
-from recon.training.method import Method
-from recon.training.run_folder import RunFolder
-from recon.training.scoring import Protocol, summarise
-from recon.training.stages import TRAINING_GROUPS, Stages, fingerprint
-from recon.training.trainer_settings import TrainerSettings
+from recon.training.run import Run
+from recon.training.scoring import summarise
+from recon.training.scoring.protocol import Scorer
+from recon.training.stages import TRAINING_GROUPS, fingerprint
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Run:
-    """One input, one method, one folder. `config` is the resolved config from which the rest was built."""
+def complete(run: Run) -> float | None:
+    """Do what is left to do and print a summary. Returns the headline score, if there is a reference."""
+    stages, record = run.stages, run.stages.record
+    versions = {name: version(name) for name in ("torch", "quadrants", "numpy", "pytorch-lightning")}
+    record["versions"] = {"recon": recon.__version__, "python": platform.python_version(), **versions}
+    record["device"] = describe(run.device)
+    log.info(f"{run.method.name}, preset {run.config['preset']}, on {record['device']}")
 
-    config: dict[str, Any]
-    folder: RunFolder
-    device: torch.device
-    data: DataSource
-    model: Method
-    loss: dict[str, LossTerm]
-    trainer: TrainerSettings
-    meshing: MeshingSettings
-    protocol: Protocol
-
-    def complete(self) -> float | None:
-        """Do what is left to do and print a summary. Returns the headline score, if there is a reference."""
-        self.folder.require_writable(path for path in (self.data.path, self.protocol.reference) if path)
-        stages = Stages(self.folder, self.config)
-        versions = {name: version(name) for name in ("torch", "quadrants", "numpy", "pytorch-lightning")}
-        stages.record["versions"] = {"recon": recon.__version__, "python": platform.python_version(), **versions}
-        stages.record["device"] = describe(self.device)
-        log.info(f"{self.model.name}, preset {self.config['preset']}, on {describe(self.device)}")
-        try:
-            mesh, metrics = self._run_stages(stages)
-        except BaseException as error:
-            with suppress(ReconError):  # A full disk must not hide the first error.
-                stages.close("failed" if isinstance(error, Exception) else "interrupted", error=str(error))
-            raise
-        stages.close("finished", peak_memory_gb=peak_memory_gb(self.device))
-
-        print(f"Mesh: {self.folder.mesh_path} ({len(mesh.vertices):,} vertices, {len(mesh.faces):,} faces)")
-        print(f"Picture: {self.folder.preview_path}")
-        print(summarise(metrics) if metrics else "Not scored, as there is no reference.")
-        parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in stages.seconds.items())
-        print(f"Seconds: {sum(stages.seconds.values()):.1f} ({parts})")
-        return metrics.get(self.protocol.headline)
-
-    def _run_stages(self, stages: Stages) -> tuple[Mesh, dict[str, Any]]:
-        budget = MemoryBudget.on(self.device, self.config["memory_gb"])
+    with stages.attempt():
         with stages.timed("read"):
-            scorer = self.protocol.prepare()
-            data = self.data.load(self.config["seed"])
-            fitted = fingerprint(data, [self.config[group] for group in TRAINING_GROUPS])
-        self._protect_training(stages, fitted)
+            scorer = run.protocol.prepare()
+            fitted = fingerprint(run.data, [run.config[group] for group in TRAINING_GROUPS])
+        files = {name: output.files(run.data) for name, output in run.outputs.items()}
+        _protect_files(run, files)
+        _protect_training(run, fitted)
 
-        meshed = fingerprint(fitted, self.config["meshing"], self.config["memory_gb"])
-        if stages.finished("mesh", meshed) and self.folder.mesh_path.exists():
+        meshed = fingerprint(fitted, run.config["meshing"], run.config["memory_gb"])
+        if stages.finished("mesh", meshed) and run.folder.mesh_path.exists():
             log.info("The mesh is up to date.")
-            mesh = read_geometry(self.folder.mesh_path)
-            assert isinstance(mesh, Mesh)
         else:
-            with stages.timed("initialise"):
-                try:
-                    representation, frame = self.model.initialise(data, self.device, budget)
-                except ReconError as error:
-                    raise ReconError(f"{self.data.path}: {error}") from error
-            del data
-            stages.forget("mesh")
-            self._fit(stages, fitted, representation, frame)
-            with stages.running("mesh", meshed):
-                mesh = self.model.mesh(representation, frame, self.meshing, budget)
-                mesh.save(self.folder.mesh_path)
-                stages.forget("score")
-                for stale in (self.folder.metrics_path, self.folder.preview_path):
-                    stale.unlink(missing_ok=True)
-        if not (stages.finished("preview", meshed) and self.folder.preview_path.exists()):
-            with stages.running("preview", meshed):
-                board.show_mesh(self.folder, mesh, self.device)
+            _fit(run, fitted)
+            _mesh(run, meshed)
+        _preview(run, meshed)
+        scored = _score(run, meshed, scorer)
+        record["peak_memory_gb"] = peak_memory_gb(run.device)
+        exported = _write(run, "export", meshed, files)
+        _write(run, "report", scored + exported, files)
 
-        reference = scorer and scorer.reference_path.stat()
-        scored = fingerprint(meshed, self.config["protocol"], reference and (reference.st_size, reference.st_mtime))
-        if not stages.finished("score", scored):
-            with stages.running("score", scored):
-                # Also in the record, since eval.py may be told to write its own metrics.json here.
-                stages.record["metrics"] = scorer.score(mesh, self.folder.path) if scorer else {}
-                board.show_scores(self.folder, stages.record["metrics"], stages.seconds)
-        write_json(self.folder.metrics_path, stages.record["metrics"])
-        return mesh, stages.record["metrics"]
+    print(f"Mesh: {run.folder.mesh_path} ({len(run.mesh.vertices):,} vertices, {len(run.mesh.faces):,} faces)")
+    print(f"Picture: {run.folder.preview_path}")
+    for name in filter(files.get, files):
+        print(f"{name.capitalize()}: {', '.join(str(run.folder.path / file) for file in files[name])}")
+    print(summarise(record["metrics"]) if record["metrics"] else "Not scored, as there is no reference.")
+    parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in stages.seconds.items())
+    print(f"Seconds: {sum(stages.seconds.values()):.1f} ({parts})")
+    return record["metrics"].get(run.protocol.headline)
 
-    def _protect_training(self, stages: Stages, fitted: str) -> None:
-        if stages.began("fit") and not stages.began("fit", fitted) and self.folder.checkpoint_path.exists():
-            before = stages.previous["config"]
-            changed = [group for group in TRAINING_GROUPS if before.get(group) != self.config[group]] or ["data"]
-            raise ReconError(
-                f"{self.folder.path} was trained with another {' and '.join(changed)}, and going on would discard "
-                "that training. Use the settings in its run.json, or another hydra.run.dir."
-            )
 
-    def _fit(self, stages: Stages, fitted: str, representation: torch.nn.Module, frame: Similarity) -> None:
-        path = self.folder.checkpoint_path
-        if stages.finished("fit", fitted) and path.exists():
-            checkpoints.restore(representation, path)
-        elif learner := self.model.learner(representation, self.loss, self.config["seed"]):
-            from recon.training.fitting import fit
+def _protect_files(run: Run, files: dict[str, list[str]]) -> None:
+    inputs = [path for path in (run.source.path, run.protocol.reference) if path]
+    run.folder.require_writable(inputs, [name for names in files.values() for name in names], run.stages.files())
 
-            if not stages.began("fit", fitted):
-                path.unlink(missing_ok=True)  # That of an untrained run, which cannot be resumed.
-                stages.forget("checkpoint")
-            with stages.running("fit", fitted):
-                fit(learner, self.trainer, self.folder, frame, self.device)
-        elif not (stages.finished("checkpoint", fitted) and path.exists()):
-            stages.forget("fit")
-            with stages.running("checkpoint", fitted):
-                checkpoints.save_checkpoint(path, checkpoints.untrained(representation), frame)
+
+def _protect_training(run: Run, fitted: str) -> None:
+    if run.stages.began("fit") and not run.stages.began("fit", fitted) and run.folder.checkpoint_path.exists():
+        before = run.stages.previous["config"]
+        changed = [group for group in TRAINING_GROUPS if before.get(group) != run.config[group]] or ["data"]
+        raise ReconError(
+            f"{run.folder.path} was trained with another {' and '.join(changed)}, and going on would discard "
+            "that training. Use the settings in its run.json, or another hydra.run.dir."
+        )
+
+
+def _fit(run: Run, fitted: str) -> None:
+    stages, path = run.stages, run.folder.checkpoint_path
+    with stages.timed("initialise"):
+        representation, frame = run.trained = run.initialise()
+    if isinstance(run.data, PointCloud):
+        del run.data  # The field has its own copy.
+    stages.forget("mesh")
+    if stages.finished("fit", fitted) and path.exists():
+        checkpoints.restore(representation, path)
+    elif learner := run.method.learner(representation, run.losses, run.config["seed"]):
+        from recon.training.fitting import fit
+
+        if not stages.began("fit", fitted):
+            path.unlink(missing_ok=True)  # That of an untrained run, which cannot be resumed.
+            stages.forget("checkpoint")
+        with stages.running("fit", fitted):
+            fit(learner, run.trainer, run.folder, frame, run.device)
+    elif not (stages.finished("checkpoint", fitted) and path.exists()):
+        stages.forget("fit")
+        with stages.running("checkpoint", fitted):
+            checkpoints.save_checkpoint(path, checkpoints.untrained(representation), frame)
+
+
+def _mesh(run: Run, meshed: str) -> None:
+    with run.stages.running("mesh", meshed, [run.folder.mesh_path.name]):
+        run.mesh = run.method.mesh(*run.trained, run.meshing, run.budget)
+        run.mesh.save(run.folder.mesh_path)
+        run.stages.discard("preview", "score", *run.outputs)
+
+
+def _preview(run: Run, meshed: str) -> None:
+    if not run.stages.finished("preview", meshed):
+        with run.stages.running("preview", meshed, [run.folder.preview_path.name]):
+            board.show_mesh(run.folder, run.mesh, run.device)
+
+
+def _score(run: Run, meshed: str, scorer: Scorer | None) -> str:
+    record, reference = run.stages.record, scorer and scorer.reference_path.stat()
+    scored = fingerprint(meshed, run.config["protocol"], reference and (reference.st_size, reference.st_mtime))
+    if not run.stages.finished("score", scored):
+        with run.stages.running("score", scored, [run.folder.metrics_path.name]):
+            # Also in the record, since eval.py may be told to write its own metrics.json here.
+            record["metrics"] = scorer.score(run.mesh, run.folder.path) if scorer else {}
+            board.show_scores(run.folder, record["metrics"], run.stages.seconds)
+    write_json(run.folder.metrics_path, record["metrics"])
+    return scored
+
+
+def _write(run: Run, name: str, made_from: str, files: dict[str, list[str]]) -> str:
+    inputs = fingerprint(made_from, run.config.get(name))
+    if not run.stages.finished(name, inputs):
+        run.stages.discard(name)
+        if files.get(name):
+            with run.stages.running(name, inputs, files[name]):
+                run.outputs[name].write(run)
+    return inputs

@@ -22,6 +22,8 @@ class RunFolder:
         self.preview_path = path / "preview.png"
         self.checkpoint_path = path / "checkpoints" / "last.ckpt"
         self.tensorboard_path = path / "tensorboard"
+        self.poses_path = path / "poses"
+        self._results = (self.mesh_path, self.metrics_path, self.preview_path, self.checkpoint_path)
 
     def read_record(self) -> dict[str, Any]:
         """The content of run.json. Its `config` is the run's resolved config, with absolute paths."""
@@ -42,12 +44,20 @@ class RunFolder:
         if not (self.read_record().get("stages", {}).get("mesh", {}).get("done") and self.mesh_path.exists()):
             raise ReconError(f"{self.path} has no finished mesh. Run its train.py command again.")
 
-    def require_writable(self, inputs: Iterable[Path]) -> None:
-        """Refuse to replace a file that no run wrote, or that this run reads."""
-        outputs = (self.mesh_path, self.metrics_path, self.preview_path, self.checkpoint_path)
-        resolved_inputs, is_run = {path.resolve() for path in inputs}, self.record_path.exists()
-        for path in outputs:
-            if path.exists() and (not is_run or path.resolve() in resolved_inputs):
+    def holds_results(self) -> bool:
+        return any(path.exists() for path in self._results)
+
+    def require_writable(self, inputs: Iterable[Path], other_files: Iterable[str], written: set[str]) -> None:
+        """Refuse to replace a file that no run wrote, or to replace or delete one that this run reads.
+
+        Args:
+            other_files: The names that the run will write, besides those of every run.
+            written: The names that earlier attempts wrote.
+        """
+        read = {path.resolve() for path in inputs}
+        own = {self.path / name for name in written} | set(self._results if self.record_path.exists() else ())
+        for path in (*self._results, *own, *(self.path / name for name in other_files)):
+            if path.exists() and (path not in own or path.resolve() in read):
                 raise ReconError(f"This run would replace {path}. Choose another hydra.run.dir.")
 
     def write_record(self, record: dict[str, Any]) -> None:

@@ -4,13 +4,15 @@ import hashlib
 import json
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
+from recon.errors import ReconError
 from recon.training.run_folder import RunFolder
 
 TRAINING_GROUPS = ("model", "loss", "trainer", "seed")  # What training depends on in the config, besides the data.
@@ -32,13 +34,14 @@ def fingerprint(*things: Any) -> str:
 class Stages:
     """The record of one attempt at a run. It replaces an earlier record only once a stage starts to write."""
 
-    def __init__(self, folder: RunFolder, config: dict[str, Any]) -> None:
+    def __init__(self, folder: RunFolder, config: dict[str, Any], **details: Any) -> None:
         self._folder = folder
         self.previous = folder.read_record() if folder.record_path.exists() else {}
         self.seconds: dict[str, float] = {}
         kept = {key: dict(self.previous.get(key, {})) for key in ("stages", "seconds", "metrics")}
-        self.record: dict[str, Any] = {"status": "running", "config": config, "seed": config["seed"], **kept}
-        self._owns_folder = not self.previous.get("stages")
+        self.record: dict[str, Any] = {"status": "running", "config": config, "seed": config["seed"]}
+        self.record |= details | kept
+        self._owns_folder = not (self.previous.get("stages") or folder.holds_results())
 
     def began(self, name: str, inputs: str | None = None) -> bool:
         """Whether a stage was ever begun, or, if given, begun from inputs with this fingerprint."""
@@ -46,10 +49,25 @@ class Stages:
         return stage is not None and inputs in (None, stage["inputs"])
 
     def finished(self, name: str, inputs: str) -> bool:
-        return self.began(name, inputs) and self.record["stages"][name]["done"]
+        """Whether a stage ended, from inputs with this fingerprint, and its files are still there."""
+        is_done = self.began(name, inputs) and self.record["stages"][name]["done"]
+        return is_done and all((self._folder.path / file).exists() for file in self.files(name))
+
+    def files(self, *names: str) -> set[str]:
+        """The files that these stages, or by default all, wrote at the top of the folder."""
+        stages = (self.record["stages"].get(name, {}) for name in names or self.record["stages"])
+        return {PurePath(file).name for stage in stages for file in stage.get("files", ())}
+
+    def discard(self, *names: str) -> None:
+        """Forget stages whose results are stale, and delete their files."""
+        for name in names:
+            for file in self.files(name):
+                (self._folder.path / file).unlink(missing_ok=True)
+            self.forget(name)
 
     def forget(self, name: str) -> None:
         self.record["stages"].pop(name, None)
+        self.record["seconds"].pop(name, None)
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
@@ -58,16 +76,25 @@ class Stages:
         self.seconds[name] = self.record["seconds"][name] = round(time.perf_counter() - start, 3)
 
     @contextmanager
-    def running(self, name: str, inputs: str) -> Iterator[None]:
+    def running(self, name: str, inputs: str, files: Sequence[str] = ()) -> Iterator[None]:
         """Time a stage that keeps its result in the folder."""
         self._owns_folder = True
-        stage = self.record["stages"][name] = {"inputs": inputs, "done": False}
+        stage = self.record["stages"][name] = {"inputs": inputs, "done": False, "files": list(files)}
         self._folder.write_record(self.record)
         with self.timed(name):
             yield
         stage["done"] = True
         self._folder.write_record(self.record)
 
-    def close(self, status: str, **details: Any) -> None:
-        if self._owns_folder or status == "finished":
-            self._folder.write_record(self.record | {"status": status, **details})
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Record how the run ends."""
+        try:
+            yield
+        except BaseException as error:
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            if self._owns_folder:
+                with suppress(ReconError):  # A full disk must not hide the first error.
+                    self._folder.write_record(self.record | {"status": status, "error": str(error)})
+            raise
+        self._folder.write_record(self.record | {"status": "finished"})

@@ -1,0 +1,72 @@
+"""What the stages of a run share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from recon.data.geometry_files import read_geometry
+from recon.data.source import DataSource
+from recon.errors import ReconError
+from recon.geometry import Mesh, PhotoScene, PointCloud, Similarity
+from recon.hardware import MemoryBudget
+from recon.losses.term import LossTerm
+from recon.meshing.settings import MeshingSettings
+from recon.training import checkpoints
+from recon.training.method import Method
+from recon.training.outputs import Output
+from recon.training.run_folder import RunFolder
+from recon.training.scoring import Protocol
+from recon.training.stages import Stages
+from recon.training.trainer_settings import TrainerSettings
+
+
+@dataclass
+class Run:
+    """One input, one method, one folder. `config` is the resolved config from which the rest was built.
+
+    A stage sets the property that it computes. If that stage was skipped, the property is read on first use.
+    """
+
+    config: dict[str, Any]
+    folder: RunFolder
+    device: torch.device
+    stages: Stages
+    source: DataSource
+    method: Method
+    losses: dict[str, LossTerm]
+    trainer: TrainerSettings
+    meshing: MeshingSettings
+    protocol: Protocol
+    outputs: dict[str, Output]
+
+    @cached_property
+    def budget(self) -> MemoryBudget:
+        return MemoryBudget.on(self.device, self.config["memory_gb"])
+
+    @cached_property
+    def data(self) -> PointCloud | PhotoScene:
+        """The input, in its own frame."""
+        return self.source.load(self.config["seed"])
+
+    @cached_property
+    def trained(self) -> tuple[torch.nn.Module, Similarity]:
+        """The representation, and the map from the input's frame into its working frame."""
+        representation, frame = self.initialise()
+        checkpoints.restore(representation, self.folder.checkpoint_path)
+        return representation, frame
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        """The surface, in the input's frame."""
+        mesh = read_geometry(self.folder.mesh_path)
+        assert isinstance(mesh, Mesh)
+        return mesh
+
+    def initialise(self) -> tuple[torch.nn.Module, Similarity]:
+        data = self.data
+        try:
+            return self.method.initialise(data, self.device, self.budget)
+        except ReconError as error:
+            raise ReconError(f"{self.source.path}: {error}") from error
