@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
+from recon.errors import ReconError
 from recon.geometry import Mesh, PhotoScene, PointCloud, Similarity
 from recon.losses.term import LossTerm
 from recon.meshing.settings import MeshingSettings
@@ -37,3 +39,18 @@ class Method(Settings):
         self, representation: torch.nn.Module, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget
     ) -> Mesh:
         """Its surface, in the input's frame."""
+
+    def blank(
+        self, state: dict[str, Any], scene: PhotoScene | None, device: torch.device, budget: MemoryBudget
+    ) -> torch.nn.Module | None:
+        """A module to load a checkpoint's `state` into, made quickly and without the input. None takes `initialise`.
+
+        `scene` is a photo run's, in the working frame. Only its cameras and bounds are sure to be at hand.
+        """
+        return None
+
+    def field(
+        self, representation: torch.nn.Module, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget
+    ) -> Callable[[torch.Tensor], dict[str, torch.Tensor]]:
+        """A function from [N, 3] points in the working frame to named [N, ...] values, in the input's units."""
+        raise ReconError(f"model={self.name} cannot be queried. Give its Method a `field`.")

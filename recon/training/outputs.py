@@ -17,7 +17,7 @@ class Output(Settings):
 
     @abstractmethod
     def files(self, data: PointCloud | PhotoScene) -> list[str]:
-        """The names that `write` will give its files. With none, the stage is skipped.
+        """The names that `write` may give its files. With none, the stage is skipped.
 
         It is called before the long work, so this is the place to refuse what cannot be done.
         """

@@ -7,13 +7,14 @@ from importlib.metadata import version
 import recon
 from recon.errors import ReconError
 from recon.files import write_json
-from recon.geometry import PointCloud
+from recon.geometry import PhotoScene, PointCloud
 from recon.hardware import describe, peak_memory_gb
 from recon.training import board, checkpoints
 from recon.training.run import Run
 from recon.training.scoring import summarise
 from recon.training.scoring.protocol import Scorer
 from recon.training.stages import TRAINING_GROUPS, fingerprint
+from recon.training.stored_scene import write_scene
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ def complete(run: Run) -> float | None:
         files = {name: output.files(run.data) for name, output in run.outputs.items()}
         _protect_files(run, files)
         _protect_training(run, fitted)
+        _store_cameras(run, fitted)
 
         meshed = fingerprint(fitted, run.config["meshing"], run.config["memory_gb"])
         if stages.finished("mesh", meshed) and run.folder.mesh_path.exists():
@@ -48,8 +50,8 @@ def complete(run: Run) -> float | None:
 
     print(f"Mesh: {run.folder.mesh_path} ({len(run.mesh.vertices):,} vertices, {len(run.mesh.faces):,} faces)")
     print(f"Picture: {run.folder.preview_path}")
-    for name in filter(files.get, files):
-        print(f"{name.capitalize()}: {', '.join(str(run.folder.path / file) for file in files[name])}")
+    for name in filter(stages.files, run.outputs):
+        print(f"{name.capitalize()}: {', '.join(str(run.folder.path / file) for file in sorted(stages.files(name)))}")
     print(summarise(record["metrics"]) if record["metrics"] else "Not scored, as there is no reference.")
     parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in stages.seconds.items())
     print(f"Seconds: {sum(stages.seconds.values()):.1f} ({parts})")
@@ -58,7 +60,9 @@ def complete(run: Run) -> float | None:
 
 def _protect_files(run: Run, files: dict[str, list[str]]) -> None:
     inputs = [path for path in (run.source.path, run.protocol.reference) if path]
-    run.folder.require_writable(inputs, [name for names in files.values() for name in names], run.stages.files())
+    names = [name for names in files.values() for name in names]
+    cameras = [run.folder.cameras_path.name] if isinstance(run.data, PhotoScene) else []
+    run.folder.require_writable(inputs, names + cameras, run.stages.files())
 
 
 def _protect_training(run: Run, fitted: str) -> None:
@@ -69,6 +73,12 @@ def _protect_training(run: Run, fitted: str) -> None:
             f"{run.folder.path} was trained with another {' and '.join(changed)}, and going on would discard "
             "that training. Use the settings in its run.json, or another hydra.run.dir."
         )
+
+
+def _store_cameras(run: Run, fitted: str) -> None:
+    if isinstance(run.data, PhotoScene) and not run.stages.finished("cameras", fitted):
+        with run.stages.running("cameras", fitted, [run.folder.cameras_path.name]):
+            write_scene(run.folder, run.data)
 
 
 def _fit(run: Run, fitted: str) -> None:
@@ -111,9 +121,11 @@ def _score(run: Run, meshed: str, scorer: Scorer | None) -> str:
     record, reference = run.stages.record, scorer and scorer.reference_path.stat()
     scored = fingerprint(meshed, run.config["protocol"], reference and (reference.st_size, reference.st_mtime))
     if not run.stages.finished("score", scored):
-        with run.stages.running("score", scored, [run.folder.metrics_path.name]):
+        run.stages.discard("score")
+        with run.stages.running("score", scored, [run.folder.metrics_path.name, run.folder.errors_path.name]):
             # Also in the record, since eval.py may be told to write its own metrics.json here.
             record["metrics"] = scorer.score(run.mesh, run.folder.path) if scorer else {}
+            write_json(run.folder.metrics_path, record["metrics"])
             board.show_scores(run.folder, record["metrics"], run.stages.seconds)
     write_json(run.folder.metrics_path, record["metrics"])
     return scored

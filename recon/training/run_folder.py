@@ -22,6 +22,8 @@ class RunFolder:
         self.preview_path = path / "preview.png"
         self.checkpoint_path = path / "checkpoints" / "last.ckpt"
         self.tensorboard_path = path / "tensorboard"
+        self.errors_path = path / "errors.npz"
+        self.cameras_path = path / "cameras.json"
         self.poses_path = path / "poses"
         self._results = (self.mesh_path, self.metrics_path, self.preview_path, self.checkpoint_path)
 

@@ -77,13 +77,13 @@ class Stages:
 
     @contextmanager
     def running(self, name: str, inputs: str, files: Sequence[str] = ()) -> Iterator[None]:
-        """Time a stage that keeps its result in the folder."""
+        """Time a stage that keeps its result in the folder. `files` are the names that it may write there."""
         self._owns_folder = True
         stage = self.record["stages"][name] = {"inputs": inputs, "done": False, "files": list(files)}
         self._folder.write_record(self.record)
         with self.timed(name):
             yield
-        stage["done"] = True
+        stage.update(done=True, files=[file for file in files if (self._folder.path / file).exists()])
         self._folder.write_record(self.record)
 
     @contextmanager
