@@ -1,0 +1,32 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+from recon.data.photos.generated import orbit_cameras
+from recon.geometry.stance import Stance
+
+SEEDS = st.integers(0, 2**32 - 1)
+
+
+@given(SEEDS, st.sampled_from([slice(None), slice(0, 8), slice(20, 21)]))
+def test_up_is_that_of_level_cameras_however_they_tilt(seed, chosen):
+    turn = Rotation.random(random_state=seed).as_matrix()
+    cameras = [replace(one, rotation=one.rotation @ turn.T) for one in orbit_cameras(np.zeros(3), 1, 41, (8, 6))]
+    stance = Stance.of(cameras[chosen])
+    assert stance.up @ turn[:, 2] > 0.99
+    assert stance.front @ stance.up == pytest.approx(0, abs=1e-9)
+
+
+@given(SEEDS, st.sampled_from(["auto", "z", "-x"]), st.sampled_from([1e-6, 1, 1e4]))
+def test_its_cameras_see_every_point_and_one_is_filled(seed, up, scale):
+    rng = np.random.default_rng(seed)
+    points = scale * (rng.normal(size=(200, 3)) * rng.random(3) + 1e3)
+    stance = Stance.of(up=up)
+    cameras = stance.cameras(points, [(0, 20), (100, -40)], (60, 40))
+    assert all(camera.sees(points).all() and camera.rotation[1] @ stance.up < 0 for camera in cameras)
+    assert all(np.linalg.det(camera.rotation) == pytest.approx(1) for camera in cameras)
+    assert max(abs(camera.project(points)[0] / (30, 20) - 1).max() for camera in cameras) > 0.9
