@@ -9,6 +9,7 @@ from cuda_ops.runtime import Array, Floats, Floats2, Ints, Ints2, Vectors, kerne
 _BEHIND = -2  # In place of a pixel.
 _MASK_MARGIN = 2  # Pixels.
 _DEPTH_MARGIN = 1.5  # Widths of a pixel at the vertex.
+_FRONT = 1 << 30  # Added to the number of a face that is seen from its front.
 
 
 @kernel
@@ -31,16 +32,19 @@ def _outside_bits(ray: qd.math.vec3, width: qd.i32, height: qd.i32) -> qd.i32:
 
 
 @qd.func
-def _raise_to(buffer: Array, x: qd.i32, y: qd.i32, value: qd.f32) -> None:
-    """An atomic maximum of positive floats, which order as their bits do."""
-    bits, held = qd.bit_cast(value, qd.i32), buffer[y, x]
+def _raise_to(buffer: Array, x: qd.i32, y: qd.i32, bits: qd.i32) -> None:
+    """An atomic maximum. Positive floats order as their bits do."""
+    held = buffer[y, x]
     while bits > held:  # With `atomic_max`, software Vulkan stops after two pixels of a face.
         found = qd.atomic_cas(buffer[y, x], held, bits)
         held = qd.select(found == held, bits, found)
 
 
 @kernel
-def _rasterise(faces: Ints2, rays: Vectors, cells: Ints2, behind: qd.i32, buffer: Ints2) -> None:
+def _rasterise(
+    faces: Ints2, rays: Vectors, cells: Ints2, behind: qd.i32, front: qd.i32, nearest: Floats2, buffer: Ints2
+) -> None:
+    """Find the greatest inverse depths, or, if `front` is set, the faces that lie at the `nearest` ones."""
     for face in range(faces.shape[0]):
         height, width = buffer.shape[0], buffer.shape[1]
         corners = [faces[face, corner] for corner in range(3)]
@@ -60,7 +64,11 @@ def _rasterise(faces: Ints2, rays: Vectors, cells: Ints2, behind: qd.i32, buffer
                     for x in range(left, right):
                         weights = edges @ qd.cast(qd.math.vec3(x + 0.5, y + 0.5, 1.0), qd.f64)
                         if weights.min() >= -1e-9 * weights.sum():
-                            _raise_to(buffer, x, y, qd.f32(weights.sum()))
+                            inverse_depth = qd.f32(weights.sum())
+                            if front == 0:
+                                _raise_to(buffer, x, y, qd.bit_cast(inverse_depth, qd.i32))
+                            elif inverse_depth >= 0.99999 * nearest[y, x]:
+                                _raise_to(buffer, x, y, face + qd.select(volume < 0, front, 0))
 
 
 @qd.func
@@ -138,8 +146,15 @@ class ZBuffer:
         self._rays, cells = torch.empty_like(self._vertices), faces.new_empty(len(vertices), 2)
         buffer = faces.new_zeros(size[::-1])
         _project(self._vertices, self._camera, *size, _BEHIND, self._rays, cells)
-        _rasterise(faces.contiguous(), self._rays, cells, _BEHIND, buffer)
+        self._drawn = faces.contiguous(), self._rays, cells, _BEHIND
+        _rasterise(*self._drawn, 0, vertices.new_empty(1, 1), buffer)
         self.inverse_depths = buffer.view(torch.float32)
+
+    def nearest_faces(self) -> Tensor:
+        """[H, W] int32, the face at each pixel's centre, or -1. Of two that lie back to back, the one facing us."""
+        found = torch.full_like(self.inverse_depths, -1, dtype=torch.int32)
+        _rasterise(*self._drawn, _FRONT, self.inverse_depths, found)
+        return found.bitwise_and_(~_FRONT).clamp_min_(-1)
 
     def add_photo(
         self,
