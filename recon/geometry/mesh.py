@@ -17,11 +17,14 @@ class Mesh:
         vertices: [V, 3] float64.
         faces: [F, 3] integer rows of `vertices`.
         colors: [V, 3] uint8 RGB.
+        deviations: [V] float32, how far the true surface is expected to lie from each vertex: one standard
+            deviation, in the unit of `vertices`.
     """
 
     vertices: np.ndarray
     faces: np.ndarray
     colors: np.ndarray | None = None
+    deviations: np.ndarray | None = None
 
     def area_vectors(self) -> np.ndarray:
         """[F, 3] outward face normals, each as long as its face's area."""
@@ -44,4 +47,4 @@ class Mesh:
 
     def save(self, path: str | Path) -> None:
         """Write a .ply or .obj file, whole or not at all, with the precision that its detail needs."""
-        write_geometry(Path(path), self.vertices, faces=self.faces, colors=self.colors)
+        write_geometry(Path(path), self.vertices, faces=self.faces, colors=self.colors, deviations=self.deviations)

@@ -19,14 +19,18 @@ def write_geometry(
     faces: np.ndarray | None = None,
     normals: np.ndarray | None = None,
     colors: np.ndarray | None = None,
+    deviations: np.ndarray | None = None,
 ) -> None:
-    """Write [V, 3] vertices with any of [F, 3] faces, [V, 3] normals (PLY only) and [V, 3] uint8 colours."""
+    """Write [V, 3] vertices with any of [F, 3] faces and [V, 3] uint8 colours.
+
+    A PLY file also takes [V, 3] normals and [V] deviations.
+    """
     suffix = path.suffix.lower()
     if suffix not in (".ply", ".obj"):
         raise ReconError(f"Cannot write {path}: unknown format. End the name in .ply or .obj.")
     with write_whole(path) as file:
         if suffix == ".ply":
-            _write_ply(file, vertices, faces, normals, colors)
+            _write_ply(file, vertices, faces, normals, colors, deviations)
         else:
             import trimesh
 
@@ -49,6 +53,7 @@ def _write_ply(
     faces: np.ndarray | None,
     normals: np.ndarray | None,
     colors: np.ndarray | None,
+    deviations: np.ndarray | None,
 ) -> None:
     # Not left to trimesh, which writes float32 only: map coordinates would be rounded to half a metre.
     groups = [("x y z", vertices, "double" if _needs_doubles(vertices) else "float")]
@@ -56,8 +61,10 @@ def _write_ply(
         groups.append(("nx ny nz", normals, "float"))
     if colors is not None:
         groups.append(("red green blue", colors, "uchar"))
+    if deviations is not None:
+        groups.append(("deviation", deviations[:, None], "float"))
     dtypes = {"double": "<f8", "float": "<f4", "uchar": "u1"}
-    rows = np.empty(len(vertices), [(names, dtypes[kind], 3) for names, _, kind in groups])
+    rows = np.empty(len(vertices), [(names, dtypes[kind], values.shape[1:]) for names, values, kind in groups])
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(vertices)}"]
     for names, values, kind in groups:
         rows[names] = values

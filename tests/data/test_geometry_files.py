@@ -313,6 +313,13 @@ def test_reads_what_a_mesh_saves(tmp_path, suffix):
     assert mesh.faces.tolist() == [[2, 0, 1], [4, 5, 3]]
 
 
+def test_deviations_are_a_vertex_property_that_other_programs_skip(tmp_path):
+    mesh = Mesh(POINTS, np.array([[2, 0, 1]]), COLORS, np.arange(9, dtype=np.float32))
+    mesh.save(tmp_path / "mesh.ply")
+    np.testing.assert_equal(vars(read_geometry(tmp_path / "mesh.ply")), vars(mesh))
+    np.testing.assert_equal(np.asarray(trimesh.load(tmp_path / "mesh.ply", process=False).vertices), POINTS)
+
+
 def test_files_of_other_programs_agree_with_trimesh(shared_data):
     paths = [path for suffix in ("ply", "obj", "off") for path in shared_data.glob(f"points/formats/*.{suffix}")]
     assert len(paths) > 25

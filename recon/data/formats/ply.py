@@ -1,5 +1,6 @@
 """Stanford's PLY."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,10 @@ def read_ply(path: Path) -> Mesh | PointCloud:
     tables = read_elements(path, ("vertex", "face", "tristrips", "camera"))
     if "vertex" not in tables:
         raise FormatError("it holds no points. Export it again.")
-    geometry = from_named_columns(_scalars(tables["vertex"]), _triangles(tables))
+    vertices = _scalars(tables["vertex"])
+    geometry = from_named_columns(vertices, _triangles(tables))
+    if isinstance(geometry, Mesh) and "deviation" in vertices:
+        return replace(geometry, deviations=vertices["deviation"].astype(np.float32))
     camera = _scalars(tables.get("camera", {}))  # Where PCL keeps its viewpoint.
     viewpoint = np.concatenate([camera.get(f"view_p{axis}", []) for axis in "xyz"])
     return seen_from(geometry, viewpoint) if len(viewpoint) == 3 else geometry
