@@ -44,6 +44,11 @@ class Stance:
         elevation = np.degrees(np.arcsin(np.median(-forwards @ axis).clip(0.3, 0.7))) if cameras else 20
         return cls(axis, _unit(front - (front @ axis) * axis), float(elevation))
 
+    def middle(self, points: np.ndarray) -> np.ndarray:
+        """The [3] centre of the upright box around [N, 3] points, at which `cameras` look."""
+        extent = self._level_axes() @ _few(points).T
+        return (extent.min(axis=1) + extent.max(axis=1)) / 2 @ self._level_axes()
+
     def cameras(self, points: np.ndarray, angles: Iterable[tuple[float, float]], size: tuple[int, int]) -> list[Camera]:
         """Cameras that each frame [N, 3] points, all from one distance.
 
@@ -51,10 +56,7 @@ class Stance:
             angles: For each, the azimuth from the front and the elevation, in degrees and short of the poles.
             size: (width, height) in pixels.
         """
-        points = points[:: 1 + len(points) // 20_000]
-        level = np.stack([np.cross(self.up, self.front), self.up, self.front])
-        extent = points @ level.T
-        target = (extent.min(axis=0) + extent.max(axis=0)) / 2 @ level
+        points, level, target = _few(points), self._level_axes(), self.middle(points)
         rotations = []
         for azimuth, elevation in np.radians(list(angles)):
             back = [np.sin(azimuth) * np.cos(elevation), np.sin(elevation), np.cos(azimuth) * np.cos(elevation)] @ level
@@ -66,6 +68,13 @@ class Stance:
         slope_x, slope_y = _FILL * middle / focal
         distance = max((np.maximum(abs(x) / slope_x, abs(y) / slope_y) - z).max() for x, y, z in seen)
         return [Camera(rotation, target - distance * rotation[2], focal, middle, size) for rotation in rotations]
+
+    def _level_axes(self) -> np.ndarray:
+        return np.stack([np.cross(self.up, self.front), self.up, self.front])
+
+
+def _few(points: np.ndarray) -> np.ndarray:
+    return points[:: 1 + len(points) // 20_000]
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:
