@@ -25,7 +25,7 @@ hydra:
     dir: ${hydra.sweep.dir}/${hydra.sweep.subdir}
   sweep:
     dir: outputs/eval
-    subdir: ${label:${data.scene},${run},${mesh}}-${digest:run,mesh,reference,trajectory,data,protocol,seed}
+    subdir: ${label:${data.scene},${run},${mesh}}${typed_settings:}-${digest_without:}
   help:
     template: |
       Score a run, a mesh or a point cloud, and write metrics.json to hydra.run.dir.

@@ -1,20 +1,23 @@
 """Surfaces from point clouds and posed photos."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from recon.errors import ReconError
-from recon.geometry import Mesh, PointCloud
+from recon.geometry import Camera, Mesh, PointCloud
 
 if TYPE_CHECKING:
     from recon.reconstruction import reconstruct
+    from recon.training.loading import load
 
-__all__ = ["Mesh", "PointCloud", "ReconError", "reconstruct"]
+__all__ = ["Camera", "Mesh", "PointCloud", "ReconError", "load", "reconstruct"]
 __version__ = "0.1.0"
+
+# Imported on first use, so that the commands start without torch.
+_LAZY = {"load": "recon.training.loading", "reconstruct": "recon.reconstruction"}
 
 
 def __getattr__(name: str) -> Any:
-    if name != "reconstruct":
+    if name not in _LAZY:
         raise AttributeError(f"module 'recon' has no attribute {name!r}")
-    from recon.reconstruction import reconstruct  # On first use, so that the commands start without torch.
-
-    return reconstruct
+    return getattr(import_module(_LAZY[name]), name)

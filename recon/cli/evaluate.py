@@ -7,10 +7,11 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from recon.cli.app import CONFIG_DIR, build, make_paths_absolute, run_app
+from recon.cli.app import build, make_paths_absolute, run_app
+from recon.cli.finished_run import open_run
+from recon.config_folder import CONFIG_DIR
 from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
-from recon.training.loading import TrainedRun
 from recon.training.run_folder import RunFolder
 from recon.training.scoring import summarise
 
@@ -42,8 +43,7 @@ def _score_images(cfg: DictConfig, typed_keys: set[str], output_dir: Path) -> tu
     if not cfg.run:
         raise ReconError("protocol=images has nothing to render. Give run=RUN_DIR.")
     protocol = build(cfg, "protocol")
-    run = TrainedRun.open(RunFolder(protocol.run), CONFIG_DIR, Path(cfg.data.path) if cfg.data.path else None)
-    return protocol.score(run, output_dir), protocol.headline
+    return protocol.score(open_run(cfg), output_dir), protocol.headline
 
 
 def _score_surface(cfg: DictConfig, typed_keys: set[str], output_dir: Path) -> tuple[dict[str, Any], str]:

@@ -22,11 +22,13 @@ class Comparison:
         accuracy: From the prediction to the reference.
         completeness: From the reference to the prediction.
         threshold: The distance that counts as good. It scales the colours and the plot.
+        to_scored: [4, 4] from the prediction's own frame, if it was aligned.
     """
 
     accuracy: Errors
     completeness: Errors
     threshold: float
+    to_scored: np.ndarray = field(default_factory=lambda: np.eye(4))
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,7 +107,7 @@ def score_tanks_and_temples(
     if len(ours):
         accuracy, completeness = PointIndex(theirs).nearest(ours)[0], PointIndex(ours).nearest(theirs)[0]
         precision, recall = float((accuracy < tau).mean()), float((completeness < tau).mean())
-        comparison = Comparison(Errors(ours, accuracy), Errors(theirs, completeness), tau)
+        comparison = Comparison(Errors(ours, accuracy), Errors(theirs, completeness), tau, matrix)
 
     # From a wrong start, ICP shrinks the mesh onto some part of the scan.
     rescaling = np.cbrt(np.linalg.det(matrix) / np.linalg.det(start))

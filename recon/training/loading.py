@@ -1,32 +1,58 @@
-"""Rebuilding what a run trained.
-
-Only values come from run.json. Classes and functions come from our configs, so loading a run never runs its code.
-"""
+"""Opening a finished run. See `stored_settings` for why that never runs code which the folder names."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-import hydra
-from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import MissingConfigException
-from omegaconf import DictConfig
-
+from recon.data.geometry_files import read_geometry
 from recon.data.source import DataSource
 from recon.errors import ReconError
-from recon.geometry import PhotoScene, PointCloud
-from recon.settings import SettingsError
+from recon.geometry import Mesh, PhotoScene, PointCloud, Similarity
+from recon.meshing.settings import MeshingSettings
+from recon.settings import Settings
 from recon.training.method import Method
+from recon.training.photo_method import PhotoMethod
 from recon.training.run_folder import RunFolder
 from recon.training.stages import TRAINING_GROUPS, fingerprint
+from recon.training.stored_scene import read_scene
+from recon.training.stored_settings import TrustedCode
 
 if TYPE_CHECKING:
     import torch
+
+    from recon.hardware import MemoryBudget
+    from recon.training.trained_model import TrainedModel
+
+S = TypeVar("S", bound=Settings)
+
+
+def load(
+    run_dir: str | Path,
+    device: str | torch.device = "auto",
+    *,
+    config_dir: str | Path | None = None,
+    data_path: str | Path | None = None,
+    memory_gb: float | None = None,
+) -> TrainedModel:
+    """The model that a run trained, to render, query and mesh.
+
+    Args:
+        run_dir: A folder that train.py wrote, wherever it is now.
+        device: auto, cpu or cuda, whichever it was trained on.
+        config_dir: The config folder of your own classes, if the run used any that you have not imported.
+        data_path: Where the input is now, if it has moved. Our models read it only to mesh from photos.
+        memory_gb: The most that meshing may take on the device. By default all that it has.
+
+    Raises:
+        ReconError: The folder is no finished run, or names code that is not trusted.
+    """
+    config_dirs = [Path(config_dir).expanduser()] if config_dir else []
+    moved = Path(data_path).expanduser() if data_path else None
+    return TrainedRun.open(RunFolder(Path(run_dir).expanduser()), config_dirs, moved).load(device, memory_gb)
 
 
 @dataclass(frozen=True)
@@ -36,79 +62,90 @@ class TrainedRun:
     folder: RunFolder
     record: dict[str, Any]
     method: Method
+    meshing: MeshingSettings
     data_path: Path | None
+    code: TrustedCode
 
     @classmethod
-    def open(cls, folder: RunFolder, config_dir: Path, data_path: Path | None = None) -> TrainedRun:
+    def open(cls, folder: RunFolder, config_dirs: Iterable[Path] = (), data_path: Path | None = None) -> TrainedRun:
         """`data_path` is where the run's input is now, if it has moved."""
-        record = folder.read_record()
-        stages = record.get("stages", {})
+        record, code = folder.read_record(), TrustedCode(config_dirs)
+        stages, config = record.get("stages", {}), record.get("config", {})
         if not any(stages.get(name, {}).get("done") for name in ("fit", "checkpoint")):
             raise ReconError(f"run={folder.path} has not finished training. Run its train.py command again.")
-        stored = record.get("config", {}).get("model", {})
-        try:
-            method = _rebuild(_model_config(str(stored.get("name")), config_dir), stored)
-        except ReconError as error:
-            key = "model." if isinstance(error, SettingsError) else ""
-            raise ReconError(
-                f"{folder.record_path}: {key}{error} Use the version of recon that trained it, or train again."
-            ) from error
-        return cls(folder, record, method, data_path)
+        method = _rebuild(folder, code, config.get("model"), Method, "model")  # type: ignore[type-abstract]
+        meshing = _rebuild(folder, code, config.get("meshing"), MeshingSettings, "meshing")
+        return cls(folder, record, method, meshing, data_path, code)
 
     def read_data(self) -> PointCloud | PhotoScene:
         """The input as it was trained on, in its own frame."""
         config, stages = self.record["config"], self.record["stages"]
-        values = {key: value for key, value in config["data"].items() if key != "_target_"}
-        path = values["path"] = self.data_path or Path(values["path"])
-        if not path.exists():
-            raise ReconError(f"The input of {self.folder.path} is not at {path}. Say where it is with data.path=PATH.")
-        data = DataSource(**values).load(config["seed"])
+        path = self.data_path or config["data"].get("path")
+        if path and not Path(path).exists():
+            raise ReconError(
+                f"The input of {self.folder.path} is not at {path}. Say where it is: data.path=PATH to a command, "
+                "or data_path=PATH to recon.load."
+            )
+        stored = config["data"] | ({"path": path} if path else {})
+        data = _rebuild(self.folder, self.code, stored, DataSource, "data").load(config["seed"])
         trained = stages.get("fit") or stages["checkpoint"]
-        settings = [config[key] for key in TRAINING_GROUPS]
-        if trained["inputs"] != fingerprint(data, settings):
-            raise self._other_input()
+        if trained["inputs"] != fingerprint(data, [config[key] for key in TRAINING_GROUPS]):
+            raise ReconError(
+                f"{path} is not what {self.folder.path} was trained on, or its run.json was edited. "
+                "Give the original input with data.path=PATH, or train again."
+            )
         return data
 
-    def restore(self, data: PointCloud | PhotoScene, device: torch.device) -> torch.nn.Module:
-        """The trained representation of what `read_data` returned."""
-        from recon.hardware import MemoryBudget
-        from recon.training import checkpoints
+    def load(
+        self,
+        device: str | torch.device = "auto",
+        memory_gb: float | None = None,
+        data: PointCloud | PhotoScene | None = None,
+    ) -> TrainedModel:
+        """The model. `data` is what `read_data` returned, if it has been called."""
+        from recon.hardware import MemoryBudget, choose_device
+        from recon.training.trained_model import TrainedModel
 
-        representation, _ = self.method.initialise(data, device, MemoryBudget.on(device, None))
-        checkpoints.restore(representation, self.folder.checkpoint_path)
-        return representation.eval()
+        target = choose_device(device)
+        budget = MemoryBudget.on(target, memory_gb)
+        restored = restore(self.method, self.folder, lambda: data or self.read_data(), target, budget)
+        return TrainedModel(self.method, *restored, self.meshing, budget, self._saved_mesh)
 
-    def _other_input(self) -> ReconError:
-        return ReconError(
-            f"{self.data_path or self.record['config']['data']['path']} is not what {self.folder.path} was trained on, "
-            "or its run.json was edited. Give the original input with data.path=PATH, or train again."
-        )
-
-
-def _model_config(name: str, config_dir: Path) -> DictConfig:
-    """The `model` group as train.py composes it."""
-    unknown = ReconError(f"model={name} is unknown.")
-    if not re.fullmatch(r"\w+", name):
-        raise unknown
-    in_app = GlobalHydra.instance().is_initialized()
-    with nullcontext() if in_app else hydra.initialize_config_dir(str(config_dir), version_base="1.3"):
-        try:
-            return hydra.compose("train", [f"model='{name}'"]).model
-        except MissingConfigException:
-            raise unknown from None
+    def _saved_mesh(self) -> Mesh | None:
+        if self.record["stages"].get("mesh", {}).get("done") and self.folder.mesh_path.exists():
+            return cast(Mesh, read_geometry(self.folder.mesh_path))
+        return None
 
 
-def _rebuild(ours: DictConfig, stored: Mapping[str, Any]) -> Any:
-    """The class that `ours` names, with the stored values. They never pass through Hydra, which would obey them."""
-    target = hydra.utils.get_class(ours._target_)
-    values = {key: value for key, value in stored.items() if key != "_target_"}
-    for key, field in getattr(target, "model_fields", {}).items():
-        if "ImportString" in repr(field):
-            values.pop(key, None)
-            values |= {key: ours[key]} if key in ours else {}
-    for key, value in values.items():
-        if isinstance(value, dict) and "_target_" in (ours.get(key) or ()):
-            # The settings of another class, such as another search back end, would not fit ours.
-            is_same = value.get("_target_") == ours[key]._target_
-            values[key] = _rebuild(ours[key], value) if is_same else hydra.utils.instantiate(ours[key], _convert_="all")
-    return target(**values)
+def restore(
+    method: Method,
+    folder: RunFolder,
+    read_data: Callable[[], PointCloud | PhotoScene],
+    device: torch.device,
+    budget: MemoryBudget,
+) -> tuple[torch.nn.Module, Similarity]:
+    """The representation in a folder's checkpoint, and its frame. `read_data` is called once, and only if needed."""
+    from recon.training.checkpoints import read_checkpoint
+
+    checkpoint, read_data, scene = read_checkpoint(folder.checkpoint_path), cache(read_data), None
+    state = {name.removeprefix("representation."): value for name, value in checkpoint["state_dict"].items()}
+    if isinstance(method, PhotoMethod):
+        read_photos = cast(Callable[[], PhotoScene], read_data)
+        scene = (read_scene(folder, read_photos) or read_photos()).normalised()
+    representation = method.blank(state, scene, device, budget)
+    if representation is None:
+        representation, _ = method.initialise(read_data(), device, budget)
+    try:
+        representation.load_state_dict(state)
+    except RuntimeError as error:
+        raise ReconError(
+            f"{folder.checkpoint_path} does not fit model={method.name}. Use the code that trained it, or train again."
+        ) from error
+    return representation.eval(), Similarity(**checkpoint["frame"])
+
+
+def _rebuild(folder: RunFolder, code: TrustedCode, stored: Any, base: type[S], key: str) -> S:
+    try:
+        return code.rebuild(stored, base, key)
+    except ReconError as error:
+        raise ReconError(f"{folder.record_path}: {error}") from error

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from recon.files import write_json
 from recon.geometry import Bounds, Camera, Photo, PhotoScene, View
 from recon.training.run_folder import RunFolder
 
-_FILE = "cameras.json"
 _ARRAYS = {"rotation": (3, 3), "center": (3,), "focal": (2,), "principal_point": (2,)}
 
 
@@ -30,15 +29,14 @@ def write_scene(folder: RunFolder, scene: PhotoScene) -> None:
         "views": list(map(plain, scene.views)),
         "held_out": list(map(plain, scene.held_out)),
     }
-    write_json(folder.path / _FILE, content)
+    write_json(folder.cameras_path, content)
 
 
 def read_scene(folder: RunFolder, read_input: Callable[[], PhotoScene]) -> PhotoScene | None:
-    """The stored scene, if there is one. It has no sparse points, and calls `read_input` once a photo is asked for."""
-    path = folder.path / _FILE
+    """The stored scene, if there is one. It has no sparse points, and takes each photo from `read_input()`."""
+    path = folder.cameras_path
     if not path.exists():
         return None
-    read_input = cache(read_input)
 
     def read_photo(group: str, index: int) -> Photo:
         return getattr(read_input(), group)[index].read_photo()

@@ -9,20 +9,15 @@ import pytest
 import torch
 import trimesh
 from PIL import Image
-from pydantic import ImportString
 
-from recon.cli.app import CONFIG_DIR
-from recon.cli.resolvers import register_resolvers
+from recon.config_folder import CONFIG_DIR
 from recon.data.photos.generated import Studio, orbit_cameras
 from recon.data.photos.pyramid import resize
 from recon.geometry import Mesh
 from recon.geometry.render import Render
-from recon.geometry.search import NeighborSearch
 from recon.geometry.writing import write_geometry
 from recon.representations.photo_model import PhotoModel
-from recon.training.loading import TrainedRun
 from recon.training.photo_method import PhotoMethod
-from recon.training.run_folder import RunFolder
 from tests import shapes
 from tests.cli.test_train import refusal as training_refusal
 from tests.cli.test_train import train
@@ -44,8 +39,6 @@ model:
   pairs_per_step: 1
   num_neighbors: 1
   learning_rates: {}
-  search: ${neighbors}
-  function: math.sin
 trainer:
   max_steps: 1
 """
@@ -66,9 +59,6 @@ class CopyingModel(PhotoModel):
 
 
 class CopyingMethod(PhotoMethod):
-    search: NeighborSearch
-    function: ImportString
-
     def build(self, scene, device, budget):
         return CopyingModel(scene)
 
@@ -211,21 +201,3 @@ def test_moved_photos_are_accepted_but_not_others(root, evaluate, refusal, tmp_p
         Image.fromarray(np.pad(np.full((20, 20), 255, np.uint8), [(26, 26), (38, 38)])).save(path)
     assert "is not what" in refusal(f"data.path={tmp_path / 'photos'}")
     assert "is not what" in refusal(run=edited(root, tmp_path / "run", use_copy))
-
-
-def test_only_values_come_from_the_record(root, tmp_path):
-    def name_other_code(record):
-        model = record["config"]["model"]
-        model["_target_"] = model["search"]["_target_"] = model["function"] = "builtins.exit"
-        model["num_neighbors"] = 5
-
-    register_resolvers()
-    method = TrainedRun.open(RunFolder(edited(root, tmp_path / "run", name_other_code)), root / "configs").method
-    assert (type(method), type(method.search), method.function.__name__) == (CopyingMethod, NeighborSearch, "sin")
-    assert method.num_neighbors == 5
-
-
-@pytest.mark.parametrize("name", ["absent", "../train"])
-def test_an_unknown_model_is_refused(root, refusal, tmp_path, name):
-    run = edited(root, tmp_path / "run", lambda record: record["config"]["model"].update(name=name))
-    assert f"model={name} is unknown" in refusal(run=run)

@@ -5,22 +5,23 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from PIL import Image
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from recon.data.photos.pyramid import level_camera, resize
 from recon.errors import ReconError
 from recon.files import write_json, write_whole
-from recon.geometry import PhotoScene, View
+from recon.geometry import PhotoScene
 from recon.progress import progress_bar
 from recon.settings import Settings
 from recon.training.loading import TrainedRun
 from recon.training.photo_method import PhotoMethod
+from recon.training.view_choice import HOLDING_OUT, ViewNames, choose_views
 
 if TYPE_CHECKING:
     import torch
@@ -38,18 +39,13 @@ class ImagesProtocol(Settings):
 
     name: Literal["images"] = "images"
     run: Path | None
-    views: tuple[str, ...] | None = Field(default=None, min_length=1)
+    views: ViewNames | None = None
     level: int | None = Field(default=None, ge=0, le=30)
     mask_erosion: NonNegativeInt = 2
     figures: bool = True
     lpips: bool | None = None
     lpips_weights: str = "timm/vgg16.tv_in1k"
     device: Literal["auto", "cpu", "cuda"] = "auto"
-
-    @field_validator("views", mode="before")
-    @classmethod
-    def _as_names(cls, views: Any) -> Any:
-        return views if views is None else tuple(map(str, views if isinstance(views, list | tuple) else [views]))
 
     @model_validator(mode="after")
     def _check_run(self) -> Self:
@@ -70,7 +66,15 @@ class ImagesProtocol(Settings):
         scene = run.read_data()
         assert isinstance(scene, PhotoScene)
         warnings: list[str] = []
-        views = self._choose_views(scene, warnings)
+        if self.views is None and not scene.held_out:
+            warnings.append(f"The run held no photos out, so these scores are of its training views. {HOLDING_OUT}")
+        wanted = self.views or ["held_out" if scene.held_out else "training"]
+        names = set(
+            choose_views(
+                wanted, *([view.name for view in group] for group in (scene.views, scene.held_out)), "protocol.views"
+            )
+        )
+        views = [view for view in scene.views + scene.held_out if view.name in names]
         level = run.method.final_level(scene.normalised()) if self.level is None else self.level
 
         from recon.evaluation.images import MIN_SIDE
@@ -83,8 +87,7 @@ class ImagesProtocol(Settings):
         device = choose_device(self.device)
         perceptual = self._load_lpips(device, warnings)
         _remove_earlier(output_dir)
-        model = cast("PhotoModel", run.restore(scene, device))
-        names = {view.name for view in views}
+        model = cast("PhotoModel", run.load(device, data=scene).representation)
         scores = dict(self._score_views(model, names, level, device, perceptual, output_dir))
         scored = {name: values for name, values in scores.items() if values}
         if not scored:
@@ -107,21 +110,6 @@ class ImagesProtocol(Settings):
         metrics = {**means, "views": scored, "protocol": record, "warnings": warnings}
         write_json(output_dir / "metrics.json", metrics)
         return metrics
-
-    def _choose_views(self, scene: PhotoScene, warnings: list[str]) -> list[View]:
-        everything = scene.views + scene.held_out
-        remedy = "To hold photos out, train with data.hold_out_every=8."
-        if self.views is None and not scene.held_out:
-            warnings.append(f"The run held no photos out, so these scores are of its training views. {remedy}")
-        if self.views is None:
-            return list(scene.held_out or scene.views)
-        groups = {"held_out": scene.held_out, "training": scene.views, "all": everything}
-        views: list[View] = []
-        for name in self.views:
-            if name == "held_out" and not scene.held_out:
-                raise ReconError(f"protocol.views=held_out: the run has none. Use protocol.views=training. {remedy}")
-            views += groups.get(name) or [_find_view(everything, name)]
-        return views
 
     def _load_lpips(self, device: torch.device, warnings: list[str]) -> Perceptual | None:
         from recon.evaluation.perceptual import load_lpips
@@ -162,20 +150,6 @@ class ImagesProtocol(Settings):
                 inside = None if mask is None else torch.tensor(mask, device=device)
                 yield view.name, score_image(render, rgb, inside, perceptual)
                 bar.update()
-
-
-def _find_view(views: tuple[View, ...], name: str) -> View:
-    """The view of this name, which may lack its extension."""
-    found = [view for view in views if view.name == name]
-    found = found or [view for view in views if str(PurePosixPath(view.name).with_suffix("")) == name]
-    if len(found) != 1:
-        known = sorted(view.name for view in found or views)
-        listed = ", ".join(known if len(known) <= 6 else [*known[:3], "...", known[-1]])
-        raise ReconError(
-            f"protocol.views: {name} names {'several views' if found else 'no view'} of the run. "
-            f"Give held_out, training, all, or names from {listed}."
-        )
-    return found[0]
 
 
 def _remove_earlier(output_dir: Path) -> None:

@@ -15,13 +15,14 @@ from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
 from recon.evaluation.result import Comparison, Result
 from recon.evaluation.surfaces import Surface, is_empty, stored_points
-from recon.files import write_json
+from recon.files import write_json, write_whole
 from recon.settings import Settings
 
 Evaluate = Callable[[Surface], Result]
 SampleCount = Annotated[int, Field(ge=1, le=20_000_000)]
 
 _FIGURES = ("accuracy.ply", "completeness.ply", "precision_recall.png")
+_MAX_STORED_ERRORS = 200_000
 
 
 class Protocol(Settings):
@@ -82,8 +83,9 @@ class Scorer:
             The content of metrics.json: the scores by name, `protocol` (its record) and `warnings`.
         """
         metrics_path, figure_paths = output_dir / "metrics.json", [output_dir / name for name in _FIGURES]
+        errors_path = output_dir / "errors.npz"
         if metrics_path.exists():  # An earlier score must not pass for this one, even if this one fails.
-            for path in (metrics_path, *figure_paths):
+            for path in (metrics_path, errors_path, *figure_paths):
                 path.unlink(missing_ok=True)
         _require_finite(mesh, str(source or "The mesh"))
         result = self.evaluate(mesh)
@@ -92,6 +94,8 @@ class Scorer:
         metrics = {**result.scores, "protocol": record, "warnings": result.warnings}
         if source:
             metrics["mesh"] = str(source)
+        if result.comparison:
+            _write_errors(errors_path, result.comparison)
         if self.protocol.figures and result.comparison:
             self._write_figures(result.comparison, result.units, figure_paths)
         write_json(metrics_path, metrics)
@@ -106,6 +110,23 @@ class Scorer:
             clouds = pool.map(partial(write_error_cloud, threshold=comparison.threshold), paths, directions)
             write_precision_recall_plot(paths[2], comparison, title, units)
             list(clouds)  # Raises their errors.
+
+
+def _write_errors(path: Path, comparison: Comparison) -> None:
+    """A sample of the distances in each direction, and the prediction's points in its own frame."""
+
+    def sample(values: np.ndarray) -> np.ndarray:
+        return values[:: 1 + len(values) // _MAX_STORED_ERRORS]
+
+    to_own = np.linalg.inv(comparison.to_scored)
+    with write_whole(path) as file:
+        np.savez(
+            file,
+            points=sample(comparison.accuracy.points) @ to_own[:3, :3].T + to_own[:3, 3],
+            accuracy=sample(comparison.accuracy.distances).astype(np.float32),
+            completeness=sample(comparison.completeness.distances).astype(np.float32),
+            threshold=comparison.threshold,
+        )
 
 
 def _require_finite(surface: Surface, name: str) -> None:

@@ -1,0 +1,48 @@
+"""The remesh.py command: a finished run's surface with other settings. The run folder stays as it is."""
+
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import MISSING, DictConfig, OmegaConf
+
+from recon.cli.app import make_paths_absolute, run_app
+from recon.cli.finished_run import open_run
+from recon.errors import ReconError
+from recon.files import write_json
+from recon.meshing.settings import MeshingSettings
+from recon.settings import SettingsError
+from recon.training.stored_settings import changed
+
+
+def main() -> None:
+    ConfigStore.instance().store("meshing_as_in_the_run", {"meshing": _unset(MeshingSettings().model_dump())})
+    run_app("remesh", _remesh)
+
+
+def _unset(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: _unset(value) if isinstance(value, dict) else MISSING for key, value in settings.items()}
+
+
+def _given(settings: Any) -> dict[str, Any]:
+    return {
+        key: _given(value) if isinstance(value, dict) else value for key, value in settings.items() if value != MISSING
+    }
+
+
+def _remesh(cfg: DictConfig) -> None:
+    make_paths_absolute(cfg)
+    run, changes = open_run(cfg), _given(OmegaConf.to_container(cfg.meshing, resolve=True))
+    output_dir = Path(HydraConfig.get().runtime.output_dir)
+    mesh_path, record_path = output_dir / "mesh.ply", output_dir / "meshing.json"
+    if (output_dir / "run.json").exists() or (mesh_path.exists() and not record_path.exists()):
+        raise ReconError(f"This would replace {mesh_path}. Choose another hydra.run.dir.")
+    try:
+        settings = changed(run.meshing, changes)
+    except SettingsError as error:
+        raise ReconError(f"meshing.{error}") from error
+    mesh = run.load(cfg.device, cfg.memory_gb).mesh(**changes)
+    mesh.save(mesh_path)
+    write_json(record_path, {"run": cfg.run, "meshing": settings.model_dump(mode="json")})
+    print(f"Mesh: {mesh_path} ({len(mesh.vertices):,} vertices, {len(mesh.faces):,} faces)")

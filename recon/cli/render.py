@@ -1,0 +1,24 @@
+"""The render.py command: colour, depth and normals of a finished run."""
+
+from pathlib import Path
+from typing import Any, cast
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from recon.cli.app import make_paths_absolute, run_app
+from recon.cli.finished_run import open_run
+from recon.training.frames import Frames
+
+
+def main() -> None:
+    run_app("render", _render)
+
+
+def _render(cfg: DictConfig) -> None:
+    make_paths_absolute(cfg)
+    settings = OmegaConf.to_container(OmegaConf.masked_copy(cfg, list(Frames.model_fields)), resolve=True)
+    frames, run = Frames(**cast(dict[str, Any], settings)), open_run(cfg)
+    output_dir = Path(HydraConfig.get().runtime.output_dir)
+    count = frames.write(run.load(cfg.device), output_dir)
+    print(f"Wrote the colour, depth and normals of {count} frames to {output_dir}")

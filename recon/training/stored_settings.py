@@ -1,0 +1,119 @@
+"""Rebuilding settings from a run.json, which anyone may have written.
+
+A record holds values, and may choose among code that is trusted anyway. It cannot bring any in: a class must be a
+`Settings` that is imported already or that a trusted config file names, and a function must be named by such a file.
+Nothing passes through Hydra or OmegaConf, which would obey it.
+"""
+
+import pkgutil
+import sys
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ConfigDict, TypeAdapter
+from pydantic.fields import FieldInfo
+
+from recon.config_folder import CONFIG_DIR
+from recon.errors import ReconError
+from recon.settings import Settings, SettingsError
+
+S = TypeVar("S", bound=Settings)
+
+
+class TrustedCode:
+    """The classes and functions that our configs name, and those in the user's `config_dirs`."""
+
+    def __init__(self, config_dirs: Iterable[Path] = ()) -> None:
+        self._folders = {CONFIG_DIR, *config_dirs}
+        if missing := [folder for folder in self._folders if not folder.is_dir()]:
+            raise ReconError(f"{missing[0]} is not a folder. Give the config folder that the run was trained with.")
+
+    def rebuild(self, stored: Any, base: type[S], key: str) -> S:
+        """The subclass of `base` that the group `key` of a stored config describes."""
+        name = stored.get("_target_") if isinstance(stored, dict) else None
+        if not isinstance(name, str):
+            raise ReconError(f"{key} names no class. Restore the file, or train again.")
+        target = self._find(name, f"{key}._target_")
+        if not (isinstance(target, type) and issubclass(target, base)):
+            raise ReconError(f"{key}._target_={name} is not a {base.__name__}. Restore the file, or train again.")
+        values = {field: self._value(stored[field], f"{key}.{field}") for field in stored if field != "_target_"}
+        for field in values.keys() & target.model_fields:
+            if _imports_its_value(target.model_fields[field]):
+                for leaf, text in _texts(values[field], field):
+                    self._require_named(leaf, text, f"{key}.{field}")
+        try:
+            return target(**values)
+        except SettingsError as error:
+            raise ReconError(f"{key}.{error} Use the version of recon that trained it, or train again.") from error
+
+    def _value(self, stored: Any, key: str) -> Any:
+        if isinstance(stored, list):
+            return [self._value(item, key) for item in stored]
+        if not isinstance(stored, dict):
+            return stored
+        if "_target_" in stored:
+            return self.rebuild(stored, Settings, key)
+        return {name: self._value(item, f"{key}.{name}") for name, item in stored.items()}
+
+    def _find(self, name: str, key: str) -> object:
+        module, _, attribute = name.rpartition(".")
+        # Not getattr, which lets a module import on demand.
+        if imported := getattr(sys.modules.get(module), "__dict__", {}).get(attribute):
+            return imported
+        self._require_named("_target_", name, key)
+        try:
+            return pkgutil.resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ReconError(f"{key}={name} cannot be imported: {error}. Install the package that holds it.") from error
+
+    def _require_named(self, leaf: str, text: str, key: str) -> None:
+        if (leaf, text) not in self._named:
+            raise ReconError(
+                f"{key}={text} is code that no config file names, and a run folder cannot bring its own. If it is "
+                "yours, give its config folder: config_dir=FOLDER to recon.load, or --config-dir FOLDER to a command."
+            )
+
+    @cached_property
+    def _named(self) -> set[tuple[str, str]]:
+        named: set[tuple[str, str]] = set()
+        for path in (path for folder in self._folders for path in folder.rglob("*.yaml")):
+            try:
+                named.update(_texts(yaml.safe_load(path.read_bytes()), ""))
+            except yaml.YAMLError as error:
+                raise ReconError(f"{path} is not valid YAML. Repair it.") from error
+        return named
+
+
+def changed(settings: S, changes: dict[str, Any]) -> S:
+    """A checked copy. A dict among the `changes` changes only its own keys of the settings nested there."""
+    values = dict(settings)
+    for key, value in changes.items():
+        is_nested = isinstance(value, dict) and isinstance(values.get(key), Settings)
+        values[key] = changed(values[key], value) if is_nested else value
+    return type(settings)(**values)
+
+
+def _texts(content: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Each string in nested dicts and lists, with the nearest key above it.
+
+    >>> list(_texts({"a": ["x", 1], "b": {"c": "y"}}, ""))
+    [('a', 'x'), ('c', 'y')]
+    """
+    if isinstance(content, str):
+        yield key, content
+    elif isinstance(content, dict):
+        for name, item in content.items():
+            yield from _texts(item, name)
+    elif isinstance(content, list):
+        for item in content:
+            yield from _texts(item, key)
+
+
+def _imports_its_value(field: FieldInfo) -> bool:
+    """Whether there is a pydantic `ImportString` at any depth of a field's type."""
+    # Within a list, as a model's own config cannot be replaced.
+    adapter = TypeAdapter(list[field.rebuild_annotation()], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore
+    return "import_string" in repr(adapter.core_schema)
