@@ -16,28 +16,28 @@ from cuda_ops.lanes import decay, total
 from cuda_ops.runtime import Floats, Floats2, Ints2, Static, Value, Wides, backend, simd_kernel
 
 
-class _Kernel(Enum):  # Quadrants cannot cache a kernel that takes a string.
+class Kernel(Enum):  # Quadrants cannot cache a kernel that takes a string.
     MATERN12, MATERN32, MATERN52, GAUSSIAN, ARCCOS = range(5)
 
 
 @qd.func
-def _covariance(kernel: Static, x: Value, y: Value, z: Value, at: Value) -> Value:
+def covariance(kernel: Static, x: Value, y: Value, z: Value, at: Value) -> Value:
     """The kernel between sixteen sites (x, y, z) and one point, at a bandwidth of 1."""
     dx, dy, dz = x - at[0], y - at[1], z - at[2]
     squared = dx * dx + dy * dy + dz * dz
     value = squared
-    if qd.static(kernel == _Kernel.MATERN12):
+    if qd.static(kernel == Kernel.MATERN12):
         value = decay(qd.sqrt(squared))
-    elif qd.static(kernel == _Kernel.MATERN32):
+    elif qd.static(kernel == Kernel.MATERN32):
         r = qd.sqrt(3 * squared)
         value = (1 + r) * decay(r)
-    elif qd.static(kernel == _Kernel.MATERN52):
+    elif qd.static(kernel == Kernel.MATERN52):
         r = qd.sqrt(5 * squared)
         value = (1 + r + r * r / 3) * decay(r)
-    elif qd.static(kernel == _Kernel.GAUSSIAN):
+    elif qd.static(kernel == Kernel.GAUSSIAN):
         value = decay(squared / 2)
     else:
-        qd.static_assert(kernel == _Kernel.ARCCOS)
+        qd.static_assert(kernel == Kernel.ARCCOS)
         # |u||w| sin and |u||w| cos of the angle between u = (site, 1) and w = (at, 1). The first is built from
         # differences, since arccos is inexact for close points.
         cx, cy, cz = dy * at[2] - dz * at[1], dz * at[0] - dx * at[2], dx * at[1] - dy * at[0]
@@ -90,7 +90,7 @@ def _solve(
                 normal_ridge = parameters[patch, 2] / 2
                 inverse_pivot, solved = 0.0, 0.0
                 for block in range(own, blocks):
-                    column = _covariance(kernel, sites[xs + block], sites[ys + block], sites[zs + block], at)
+                    column = covariance(kernel, sites[xs + block], sites[ys + block], sites[zs + block], at)
                     explained = lanes * 0
                     for m in range(j):
                         earlier = factor + m * blocks
@@ -139,8 +139,8 @@ def _blend(
             weight = (1 - distances[q, slot] / qd.max(distances[q, count], 1e-30)) ** 2 + 1e-12
             at = [(queries[q, axis] - frames[patch, axis]) * frames[patch, 3] for axis in range(3)]
             for xs in range(patch * 4 * blocks, (patch * 4 + 1) * blocks):
-                covariance = _covariance(kernel, sites[xs], sites[xs + blocks], sites[xs + 2 * blocks], at)
-                blended = blended + weight * covariance * sites[xs + 3 * blocks]
+                to_sites = covariance(kernel, sites[xs], sites[xs + blocks], sites[xs + 2 * blocks], at)
+                blended = blended + weight * to_sites * sites[xs + 3 * blocks]
             attribute += weight * attributes[patch]
             weight_sum += weight
         values[q], blended_attributes[q] = total(blended) / weight_sum, attribute / weight_sum
@@ -176,7 +176,7 @@ class Patches:
         if len(queries):
             patches = (self.frames, self.sites.view(-1, 16), self.sites.shape[2])
             inputs = (tensor.contiguous() for tensor in (queries, members, distances, attributes))
-            _blend(_Kernel[self.kernel.upper()], *patches, *inputs, *results)
+            _blend(Kernel[self.kernel.upper()], *patches, *inputs, *results)
         return results
 
 
@@ -225,5 +225,5 @@ def solve_patches(
     sites = points.new_empty(num_patches, 4, blocks, 16)
     inputs = (tensor.contiguous() for tensor in (points, normals, weights, neighbors, frames, parameters))
     scratch = points.new_empty(num_workers * vectors_per_worker, 16)
-    _solve(_Kernel[kernel.upper()], *inputs, num_workers, 1 if on_cpu else 32, scratch, sites.view(-1, 16))
+    _solve(Kernel[kernel.upper()], *inputs, num_workers, 1 if on_cpu else 32, scratch, sites.view(-1, 16))
     return Patches(kernel, frames, sites)

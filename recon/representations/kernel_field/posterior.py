@@ -1,0 +1,45 @@
+"""Where the surface may lie, given the points near a place."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from cuda_ops.kriging import krige
+from recon.representations.kernel_field.cloud import OrientedCloud
+from recon.representations.kernel_field.consolidation import is_noisy
+from recon.representations.kernel_field.field import KernelField
+from recon.representations.kernel_field.survey import point_spacing
+
+_NUM_NEIGHBORS = 8  # The nearest points screen off the others: twelve rank errors hardly better.
+_POSITION_SLACK = 0.02  # In spacings.
+_SHARED_NOISE = 0.2  # Smoothing leaves this share of the noise, alike in neighbours, so that no fit can see it.
+_UNSEEN_SLOPE = 0.5  # A flat rim does not rule out a bump in a hole, so there the deviation grows at least like this.
+_BATCH_SIZE = 2**18
+
+
+class LocalPosterior:
+    """A Gaussian belief about the signed distance, from a field's fitted cloud. All is in the working frame."""
+
+    def __init__(self, field: KernelField, cloud: OrientedCloud, cell_size: float) -> None:
+        self._cloud, self._index = cloud, field.settings.search.index(cloud.points)
+        self._slacks = ((_POSITION_SLACK**2 + field.regression(cell_size).noise ** 2) / cloud.weights).sqrt()
+        self._floor = _SHARED_NOISE * field.survey.noise if is_noisy(field.survey) else 0.0
+
+    def __call__(self, queries: Tensor, *, coherent: bool = False) -> tuple[Tensor, Tensor]:
+        """The [Q] means and [Q] standard deviations at [Q, 3] float32 queries."""
+        means, deviations = zip(*(self._at(batch, coherent) for batch in queries.split(_BATCH_SIZE)), strict=True)
+        return torch.cat(means), torch.cat(deviations)
+
+    def distance_to_surface(self, vertices: Tensor) -> Tensor:
+        """[V] the root mean square distance that is expected between a mesh's [V, 3] vertices and the surface."""
+        return torch.hypot(*self(vertices, coherent=True))
+
+    def _at(self, queries: Tensor, coherent: bool) -> tuple[Tensor, Tensor]:
+        cloud, k = self._cloud, min(_NUM_NEIGHBORS, len(self._cloud))
+        distances, neighbors = self._index.query(queries, k, coherent=coherent)
+        spacings = point_spacing(distances)
+        means, deviations, spreads = krige(cloud.points, cloud.normals, self._slacks, neighbors, queries, spacings)
+        # In a hole, `spacings` grow with its size, but the spreads still tell how close together the points are.
+        unseen = (distances[:, 0] - spreads * math.sqrt(2 * math.pi / k)).clamp_min(0)
+        return means, (deviations.square() + (_UNSEEN_SLOPE * unseen).square() + self._floor**2).sqrt()
