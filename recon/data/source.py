@@ -1,13 +1,17 @@
 """The `data` group of the config: where the input is, and how to prepare it."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
+from recon.data.formats.text import read_text
 from recon.data.geometry_files import read_geometry
-from recon.data.photos.layouts import KNOWN_LAYOUTS, find_camera_file
+from recon.data.photos.layouts import KNOWN_LAYOUTS, find_camera_file, has_masks
+from recon.data.photos.poses.album import Album
+from recon.data.photos.poses.store import keep_poses, read_poses
 from recon.data.photos.scene import read_photo_scene
 from recon.data.range_scans import read_range_scans
 from recon.errors import ReconError
@@ -51,14 +55,41 @@ class DataSource(Settings):
             raise ValueError(f"data.path: {self.path} does not exist. Check the path.")
         return self
 
-    def load(self, seed: int) -> PointCloud | PhotoScene:
-        """Read and check the input, in the dataset's frame and units. `seed` fixes sampling and noise."""
+    @property
+    def kind(self) -> Literal["points", "object", "scene"]:
+        """Points, photos of an object that masks cut out, or photos of an open scene. Quick, and without torch."""
+        photos = self._find_photos()
+        if photos is None:
+            return "points"
+        is_masked = self.masks and (photos.has_masks() if isinstance(photos, Album) else has_masks(photos))
+        return "object" if is_masked else "scene"
+
+    @property
+    def lacks_poses(self) -> bool:
+        """Whether the input is photos whose cameras have to be found."""
+        return isinstance(self._find_photos(), Album)
+
+    def recover_poses(self, folder: Path, *, replace: bool = False) -> None:
+        """Find the cameras of an input that `lacks_poses`, or take them from the cache, and keep them in `folder`.
+
+        Nothing is done if it holds them already. Those of other photos are an error, unless they are to be replaced.
+        """
+        album = self._find_photos()
+        assert isinstance(album, Album)
+        keep_poses(album, folder, replace_others=replace)
+
+    def load(self, seed: int, poses: Path | None = None) -> PointCloud | PhotoScene:
+        """Read and check the input, in the dataset's frame and units.
+
+        Args:
+            seed: Fixes sampling and noise.
+            poses: Where `recover_poses` has kept the cameras, if the input lacks them. Otherwise the cache serves.
+        """
         assert self.path is not None
-        if camera_file := find_camera_file(self.path):
-            if self.num_points or self.noise:
-                raise ReconError(f"data.num_points and data.noise apply to points, but {self.path} holds photos.")
+        if photos := self._find_photos():
             return read_photo_scene(
-                camera_file,
+                self.path if isinstance(photos, Album) else photos,
+                read_poses(photos, poses) if isinstance(photos, Album) else None,
                 masks=self.masks,
                 bounds=self.bounds,
                 hold_out_every=self.hold_out_every,
@@ -73,6 +104,14 @@ class DataSource(Settings):
         cloud = self._sample(geometry, rng)
         return _add_noise(cloud, self.noise, rng) if self.noise else cloud
 
+    def _find_photos(self) -> Path | Album | None:
+        """The camera file of posed photos, the album of those without, or None for points."""
+        assert self.path is not None
+        photos = find_camera_file(self.path) or (None if _point_files(self.path) else Album.find(self.path))
+        if photos and (self.num_points or self.noise):
+            raise ReconError(f"data.num_points and data.noise apply to points, but {self.path} holds photos.")
+        return photos
+
     def _sample(self, geometry: Mesh | PointCloud, rng: np.random.Generator) -> PointCloud:
         if isinstance(geometry, Mesh):
             if not 0 < abs(geometry.area_vectors()).sum() < np.inf:
@@ -83,12 +122,18 @@ class DataSource(Settings):
         return geometry[np.sort(rng.choice(len(geometry), self.num_points, replace=False))]
 
 
+def _point_files(folder: Path) -> list[Path]:
+    """A .conf file counts only if it places range scans, as one may also lie among photos."""
+    listings = [file for pattern in ("*.conf", "data/*.conf") for file in folder.glob(pattern) if file.is_file()]
+    return [*folder.glob("pointcloud.npz"), *(file for file in listings if "bmesh" in read_text(file))]
+
+
 def _find_point_file(folder: Path) -> Path:
-    files = [file for pattern in ("pointcloud.npz", "*.conf", "data/*.conf") for file in folder.glob(pattern)]
+    files = _point_files(folder)
     if len(files) != 1:
         raise ReconError(
-            f"The layout of {folder} is unknown. Set data.path to one cloud or mesh, or to one scene's "
-            f"folder of photos with cameras: {KNOWN_LAYOUTS}."
+            f"The layout of {folder} is unknown. Set data.path to one cloud or mesh, to a folder of photos, or to one "
+            f"scene's folder of photos with cameras: {KNOWN_LAYOUTS}."
         )
     return files[0]
 
@@ -98,4 +143,4 @@ def _add_noise(cloud: PointCloud, share_of_longest_side: float, rng: np.random.G
     longest_side = max(float(np.ptp(coordinate)) for coordinate in finite.T) if len(finite) else 0.0
     points = rng.normal(0, share_of_longest_side * longest_side, cloud.points.shape)
     points += cloud.points
-    return PointCloud(points, cloud.normals, cloud.colors)
+    return replace(cloud, points=points)

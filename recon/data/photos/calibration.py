@@ -7,6 +7,7 @@ import pycolmap
 from PIL import Image
 from scipy.optimize import least_squares
 
+from recon.data.photos.matching import match_descriptors
 from recon.geometry import Camera
 
 _MAX_FEATURE_SIDE = 2000
@@ -20,18 +21,12 @@ MatchedPair = tuple[Camera, Camera, np.ndarray]
 def match_features(first: Image.Image, second: Image.Image) -> np.ndarray:
     """[N, 2, 2] the pixels, in each image, of SIFT features that pass a ratio test of 0.7."""
     (first_pixels, first_descriptors), (second_pixels, second_descriptors) = map(_features, (first, second))
-    if len(second_pixels) < 2:
-        return np.empty((0, 2, 2))
-    similarity = first_descriptors @ second_descriptors.T
-    rows, best = np.arange(len(similarity)), similarity.argmax(axis=1)
-    nearest = 1 - similarity[rows, best]  # Half the squared distance.
-    similarity[rows, best] = -1
-    is_distinct = nearest < 0.7**2 * (1 - similarity.max(axis=1))
-    return np.stack([first_pixels[is_distinct], second_pixels[best[is_distinct]]], axis=1)
+    first_rows, second_rows = match_descriptors(first_descriptors, second_descriptors, 0.7).T
+    return np.stack([first_pixels[first_rows], second_pixels[second_rows]], axis=1)
 
 
 def _features(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
-    """[N, 2] pixels and [N, 128] unit descriptors."""
+    """[N, 2] pixels and [N, 128] uint8 descriptors."""
     small = image.convert("L")
     small.thumbnail((_MAX_FEATURE_SIDE, _MAX_FEATURE_SIDE))
     options = pycolmap.FeatureExtractionOptions()
@@ -40,8 +35,7 @@ def _features(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
     extractor = pycolmap.FeatureExtractor.create(options, pycolmap.Device.cpu)
     keypoints, descriptors = extractor.extract_from_uint8_array(np.array(small))
     pixels = np.reshape([(keypoint.x, keypoint.y) for keypoint in keypoints], (-1, 2))
-    vectors = descriptors.data.astype(np.float32)
-    return pixels * image.size / small.size, vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return pixels * image.size / small.size, descriptors.data.copy()
 
 
 def epipolar_errors(first: Camera, second: Camera, rays: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ class Frame:
         mask: Where its mask should be. Without one, alpha serves.
         masked_photo: A copy that is black outside the object, in place of a mask.
         is_test: Whether the dataset holds it out.
+        follows_exif: Whether the camera is of the photo as its EXIF turns it, and not of the stored pixels.
     """
 
     photo: Path
@@ -33,6 +34,7 @@ class Frame:
     mask: Path | None = None
     masked_photo: Path | None = None
     is_test: bool = False
+    follows_exif: bool = False
 
 
 @dataclass(frozen=True, eq=False)

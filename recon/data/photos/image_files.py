@@ -7,7 +7,7 @@ from functools import reduce
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageChops
+from PIL import ExifTags, Image, ImageChops, ImageOps
 
 from recon.data.photos.capture import Frame
 from recon.errors import ReconError
@@ -38,15 +38,16 @@ def find_folder(parent: Path, names: Sequence[str]) -> Path | None:
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
-    """The image without its EXIF rotation, as calibrations describe the stored pixels."""
+def open_image(path: Path, follow_exif: bool = False) -> Iterator[Image.Image]:
+    """The image, by default without its EXIF rotation, as calibrations describe the stored pixels."""
     try:
         with Image.open(path) as image:
-            yield image
+            is_turned = follow_exif and image.getexif().get(ExifTags.Base.Orientation, 1) != 1
+            yield ImageOps.exif_transpose(image) if is_turned else image
     except ReconError:
         raise
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ReconError(f"Cannot read {path}: it is cut short or not an image. Copy it again.") from error
+        raise ReconError(f"Cannot read {path}: it is cut short or not an image. Replace or remove it.") from error
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
@@ -81,7 +82,7 @@ def read_mask(frame: Frame, photo: Image.Image) -> np.ndarray | None:
         return _alpha(photo)
     if not path.is_file():
         raise ReconError(f"The mask {path} is missing. Add it, or ignore all masks with data.masks=false.")
-    with open_image(path) as image:
+    with open_image(path, frame.follows_exif) as image:
         if image.size != photo.size:
             raise ReconError(
                 f"The mask {path} is {image.width} x {image.height}, but its photo is {photo.width} x "
@@ -93,6 +94,13 @@ def read_mask(frame: Frame, photo: Image.Image) -> np.ndarray | None:
             masked, whole = (np.asarray(_in_8_bits(version).convert("L")) for version in (image, photo))
             is_object = masked > whole // 2
     return is_object * np.uint8(255)
+
+
+def is_cut_out(photo: Path) -> bool:
+    """Whether a photo has an alpha channel that hides anything."""
+    with open_image(photo) as image:
+        alpha = _alpha(image)
+    return alpha is not None and bool(alpha.min() < 255)
 
 
 def _alpha(image: Image.Image) -> np.ndarray | None:

@@ -26,14 +26,18 @@ log = logging.getLogger(__name__)
 
 def read_photo_scene(
     camera_file: Path,
+    capture: Capture | None = None,
     *,
     masks: bool = True,
     bounds: Sequence[float] | None = None,
     hold_out_every: int | None = None,
     skip_missing: bool = False,
 ) -> PhotoScene:
-    """Read and check the scene of a file from `find_camera_file`. The options are those of `data`."""
-    capture = read_capture(camera_file)
+    """Read and check the scene of a file from `find_camera_file`. The options are those of `data`.
+
+    With a `capture`, the file is only named in messages.
+    """
+    capture = capture or read_capture(camera_file)
     frames, skipped = _drop_missing(capture, camera_file, skip_missing)
     if hold_out_every:
         usable = [frame for frame in frames if not frame.is_test]

@@ -47,7 +47,7 @@ class CheckedFrame:
         return zlib.crc32(b"".join(path.read_bytes() for path in (self.frame.photo, mask) if path))
 
     def read_photo(self) -> Photo:
-        with open_image(self.frame.photo) as image:
+        with open_image(self.frame.photo, self.frame.follows_exif) as image:
             rgb, mask = to_rgb(image), None if self.small_mask is None else read_mask(self.frame, image)
         if self.frame.lens is None:
             return Photo(rgb, mask)
@@ -98,7 +98,7 @@ def _warn_of_sizes(frames: list[Frame], fitted: list[Camera], camera_file: Path)
 
 
 def _check(frame: Frame, camera_file: Path, use_masks: bool) -> CheckedFrame:
-    with open_image(frame.photo) as image:
+    with open_image(frame.photo, frame.follows_exif) as image:
         frame = replace(frame, camera=_fit_camera(frame, image.size, camera_file))
         mask = read_mask(frame, image) if use_masks else None
         image.draft(None, (1, 1))  # A JPEG shows its damage at an eighth of its size too.

@@ -146,7 +146,6 @@ def cut(path):
         (writers.idr, "image/0.png", Path.unlink, "11 photos for 12 cameras"),
         (writers.idr, "image/3.png", edit_image(lambda i: i.reduce(2)), "3.png is 48 x 36.*principal point"),
         (writers.idr, "cameras_sphere.npz", cut, "cameras_sphere.npz"),
-        (writers.idr, "cameras_sphere.npz", Path.unlink, "layout of .* is unknown.*COLMAP"),
         (writers.colmap_text, "images/003.png", edit_image(lambda i: i.rotate(90, expand=True)), "003.png is 72 x 96"),
         (writers.colmap_text, "sparse/0/cameras.txt", cut, "cameras.txt"),
         (writers.colmap_text, "sparse/0/images.txt", Path.unlink, "images.txt"),

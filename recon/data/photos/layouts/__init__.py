@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePath
 
 from recon.data.photos.capture import Capture
+from recon.data.photos.image_files import is_cut_out
 from recon.data.photos.layouts.colmap import read_colmap
 from recon.data.photos.layouts.dtu import read_dtu
 from recon.data.photos.layouts.idr import read_idr
@@ -12,6 +13,7 @@ from recon.data.photos.layouts.mvsnet import read_mvsnet
 from recon.data.photos.layouts.strecha import read_strecha
 from recon.data.photos.layouts.tanks_and_temples import read_tanks_and_temples
 from recon.data.photos.layouts.transforms import read_transforms
+from recon.data.photos.pairing import find_mask_folder
 from recon.errors import ReconError
 
 # Each layout's telling file, from the scene's folder. The first pattern that matches wins.
@@ -56,6 +58,14 @@ def find_camera_file(path: Path) -> Path | None:
     folder = scans[0] if scans else path
     matches = (file for pattern in _LAYOUTS for file in sorted(folder.glob(pattern)))
     return next((file for file in matches if not file.name.startswith(".")), None)
+
+
+def has_masks(camera_file: Path) -> bool:
+    """Whether a layout's photos come with masks, told without decoding them all."""
+    if _reader(camera_file) is read_tanks_and_temples:  # Reading it can mean calibrating it.
+        return find_mask_folder(camera_file.parent) is not None
+    frames = [frame for frame in read_capture(camera_file).frames if frame.photo.is_file()]
+    return any(frame.mask or frame.masked_photo or is_cut_out(frame.photo) for frame in frames[:: 1 + len(frames) // 3])
 
 
 def read_capture(camera_file: Path) -> Capture:

@@ -27,25 +27,41 @@ _PHOTO_FOLDERS = ("images", "image", "Images", "images_2", "images_4", "images_8
 def read_colmap(camera_file: Path) -> Capture:
     """The model that `camera_file`, its cameras.bin or cameras.txt, belongs to."""
     model = read_model(camera_file)
-    images = sorted((image for image in model.images.values() if image.has_pose), key=lambda image: image.name)
-    if not images:
+    names = sorted(_name(image) for image in model.images.values() if image.has_pose)
+    if not names:
         raise ReconError(f"The model of {camera_file} has no posed photo. Run COLMAP's mapper again.")
-    scene_folder, photo_folder = _find_folders(camera_file.absolute().parent, list(map(_name, images)))
-    frames = [_frame(image, photo_folder, camera_file) for image in images]
+    scene_folder, photo_folder = _find_folders(camera_file.absolute().parent, names)
+    capture = capture_of(model, photo_folder, camera_file)
+    frames = capture.frames
     if unposed := sorted(set(list_images(photo_folder)) - {frame.photo for frame in frames}):
         log.warning("%s has no pose for %d of the photos, such as %s.", camera_file, len(unposed), unposed[0].name)
-    points = [(*point.xyz, *point.color) for _, point in sorted(model.points3D.items())]
-    cloud = None
-    if points:
-        positions, colors = np.hsplit(np.array(points), 2)
-        cloud = PointCloud(positions, colors=colors.astype(np.uint8))
 
     idr_file = find_idr_cameras(scene_folder)
     # DTU's photos are cropped in this packaging and its mask folder is not, so only alpha fits.
     if not (idr_file and _has_alpha(next(frame.photo for frame in frames if frame.photo.is_file()))):
-        frames = with_masks(frames, photo_folder, scene_folder)
-    capture = Capture(frames, cloud)
+        capture = replace(capture, frames=with_masks(frames, photo_folder, scene_folder))
     return _in_idr_world(capture, idr_file) if idr_file else capture
+
+
+def capture_of(model: "pycolmap.Reconstruction", photo_folder: Path, camera_file: Path) -> Capture:
+    """The posed photos and the points of a model, without masks."""
+    images = sorted((image for image in model.images.values() if image.has_pose), key=lambda image: image.name)
+    frames = [_frame(image, photo_folder, camera_file) for image in images]
+    points = [(*point.xyz, *point.color) for _, point in sorted(model.points3D.items())]
+    if not points:
+        return Capture(frames)
+    positions, colors = np.hsplit(np.array(points), 2)
+    return Capture(frames, PointCloud(positions, colors=colors.astype(np.uint8)))
+
+
+def pinhole_camera(image: "pycolmap.Image") -> Camera:
+    """The camera of a posed image, leaving its distortion aside."""
+    model = image.camera
+    assert model is not None
+    focal = np.array([model.focal_length_x, model.focal_length_y])
+    principal_point = np.array([model.principal_point_x, model.principal_point_y])
+    rotation = image.cam_from_world().rotation.matrix()
+    return Camera(rotation, image.projection_center(), focal, principal_point, (model.width, model.height))
 
 
 def _find_folders(model_folder: Path, names: list[str]) -> tuple[Path, Path]:
@@ -70,14 +86,10 @@ def _frame(image: "pycolmap.Image", photo_folder: Path, camera_file: Path) -> Fr
     assert model is not None
     if not model.is_perspective():
         raise ReconError(f"{camera_file} has a {model.model_name} camera. Cut the panoramas into perspective views.")
-    focal = np.array([model.focal_length_x, model.focal_length_y])
-    principal_point = np.array([model.principal_point_x, model.principal_point_y])
-    rotation = image.cam_from_world().rotation.matrix()
-    camera = Camera(rotation, image.projection_center(), focal, principal_point, (model.width, model.height))
     coefficients = tuple(model.params[model.extra_params_idxs()].tolist())
     is_distorted = any(coefficients) or "FISHEYE" in model.model_name
     photo = find_image(photo_folder / _name(image))
-    return Frame(photo, camera, Lens(model.model_name, coefficients) if is_distorted else None)
+    return Frame(photo, pinhole_camera(image), Lens(model.model_name, coefficients) if is_distorted else None)
 
 
 def _has_alpha(photo: Path) -> bool:

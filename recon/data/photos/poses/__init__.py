@@ -1,0 +1,1 @@
+"""Structure from motion, for a folder of photos that come without cameras."""

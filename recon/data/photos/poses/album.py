@@ -1,0 +1,88 @@
+"""The photos in a folder that has no cameras."""
+
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from recon.data.photos.image_files import is_cut_out, list_images
+from recon.data.photos.pairing import find_mask_folder
+from recon.errors import ReconError
+
+MIN_PHOTOS = 3
+_SUBFOLDERS = ("images", "image", "Images", "photos", "Photos", "input")
+_UNREADABLE_SUFFIXES = (".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
+_VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
+
+
+@dataclass(frozen=True)
+class Album:
+    """The photos of a scene's folder, in the order of their names. Some may turn out to show something else."""
+
+    scene_folder: Path
+    photos: tuple[Path, ...]
+
+    @classmethod
+    def find(cls, path: Path) -> "Album | None":
+        """That of a folder or of its images/, whichever has more. None if `path` has nothing like photos."""
+        if path.suffix.lower() in _VIDEO_SUFFIXES and path.is_file():
+            raise _video_error(path)
+        if not path.is_dir():
+            return None
+        photos = max((_photos_in(folder) for folder in (path, *(path / name for name in _SUBFOLDERS))), key=len)
+        stems = {photo.stem for photo in photos}
+        files = sorted((photos[0].parent if photos else path).glob("[!.]*"))
+        unreadable = [file for file in files if file.suffix.lower() in _UNREADABLE_SUFFIXES and file.stem not in stems]
+        if unreadable:
+            raise ReconError(
+                f"{unreadable[0].parent} holds {len(unreadable)} HEIC or raw photos, such as {unreadable[0].name}, "
+                "which cannot be read. Export them as JPEG of the same names, or move them away."
+            )
+        if len(photos) >= MIN_PHOTOS:
+            return cls(path, tuple(photos))
+        if video := next((file for file in files if file.suffix.lower() in _VIDEO_SUFFIXES), None):
+            raise _video_error(video)
+        if inner := next((folder for folder in files if len(_photos_in(folder)) >= MIN_PHOTOS), None):
+            raise ReconError(f"The photos of {path} are in a folder within it. Name that, such as data.path={inner}.")
+        if photos:
+            raise ReconError(
+                f"{photos[0].parent} holds only {('one photo', 'two photos')[len(photos) - 1]}. Finding cameras takes "
+                f"at least {MIN_PHOTOS}, and a good model 20 or more: take one every 10 degrees around the subject. "
+                "For a cloud or a mesh, set data.path to its file."
+            )
+        return None
+
+    @property
+    def folder(self) -> Path:
+        return self.photos[0].parent
+
+    def has_masks(self) -> bool:
+        """Whether there is a folder of masks, or most photos are cut out. One that is may be a stray logo."""
+        few = self.photos[:: 1 + len(self.photos) // 5]
+        return find_mask_folder(self.scene_folder) is not None or 2 * sum(map(is_cut_out, few)) > len(few)
+
+    def checksums(self) -> dict[str, int]:
+        """Of each photo's content, by its name."""
+        with ThreadPoolExecutor(4) as pool:
+            return dict(zip((photo.name for photo in self.photos), pool.map(_checksum, self.photos), strict=True))
+
+
+def _photos_in(folder: Path) -> list[Path]:
+    return [path for path in list_images(folder) if path.is_file()]
+
+
+def _checksum(photo: Path) -> int:
+    try:
+        photo.name.encode()
+        return zlib.crc32(photo.read_bytes())
+    except UnicodeEncodeError:
+        raise ReconError(f"The name {photo.name!a} in {photo.parent} is not valid Unicode. Rename the file.") from None
+    except OSError as error:
+        raise ReconError(f"Cannot read {photo}: {error.strerror}. Copy it again, or move it away.") from error
+
+
+def _video_error(video: Path) -> ReconError:
+    return ReconError(
+        f"{video} is a video. Save its frames in a new folder and name that, such as with: "
+        "ffmpeg -i VIDEO -vf fps=2 -q:v 2 FOLDER/%04d.jpg"
+    )

@@ -1,0 +1,129 @@
+"""Keeping recovered poses: in the user's cache, for every run of the same photos, and in each run's folder.
+
+A folder of poses holds a binary COLMAP model, trajectory.log, and photos.json, which is written last.
+"""
+
+import hashlib
+import json
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recon.data.photos.capture import Capture
+from recon.data.photos.layouts.colmap import capture_of, pinhole_camera
+from recon.data.photos.layouts.colmap_files import read_model
+from recon.data.photos.pairing import with_masks
+from recon.data.photos.poses.album import MIN_PHOTOS, Album
+from recon.errors import ReconError
+from recon.files import write_json, write_whole
+
+log = logging.getLogger(__name__)
+
+_VERSION = 1  # Of the way that poses are found. Raise it to have cached ones found again.
+_RECORD = "photos.json"
+_FILES = ("cameras.bin", "images.bin", "points3D.bin", "trajectory.log", _RECORD)
+
+
+def keep_poses(album: Album, folder: Path, *, replace_others: bool) -> None:
+    """See to it that `folder` holds the poses of these very photos."""
+    checksums, record = album.checksums(), _read_record(folder)
+    if not record and any((folder / name).exists() for name in _FILES) and not replace_others:
+        raise ReconError(f"{folder} has lost its {_RECORD}. Restore it, or choose another hydra.run.dir.")
+    if record.get("checksums") != checksums:
+        if record and not replace_others:
+            changed = sorted({name for name, _ in record["checksums"].items() ^ checksums.items()})
+            raise ReconError(
+                f"The photos in {album.folder} have changed since {folder.parent} was trained, such as {changed[0]}, "
+                "and going on would discard that training. Put them back, or choose another hydra.run.dir."
+            )
+        with _cached(album, checksums) as source:
+            _copy(source, folder)
+    _list_left_out(album, folder)
+
+
+def read_poses(album: Album, folder: Path | None) -> Capture:
+    """The frames with the poses in `folder`. If it has none, with those in the cache, which are found if need be."""
+    if folder is None or not _read_record(folder):
+        with _cached(album, album.checksums()) as cached:
+            _list_left_out(album, cached)
+            return read_poses(album, cached)
+    camera_file = folder / "cameras.bin"
+    capture = capture_of(read_model(camera_file), album.folder, camera_file)
+    frames = [replace(frame, follows_exif=True) for frame in capture.frames]
+    return replace(capture, frames=with_masks(frames, album.folder, album.scene_folder))
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / _RECORD).read_bytes())
+        return {"checksums": dict(record["checksums"]), "left_out": list(record["left_out"])}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _list_left_out(album: Album, folder: Path) -> None:
+    if names := _read_record(folder)["left_out"]:
+        log.warning(
+            "Left out %d of the %d pictures in %s, which repeat another or do not overlap the rest enough: %s",
+            len(names),
+            len(album.photos),
+            album.folder,
+            ", ".join(names if len(names) <= 30 else [*names[:30], f"and more, listed in {folder / _RECORD}"]),
+        )
+
+
+@contextmanager
+def _cached(album: Album, checksums: dict[str, int]) -> Iterator[Path]:
+    """The cache's folder for these photos, filled. Of the jobs of a sweep, one fills it while the others wait."""
+    from filelock import FileLock
+    from platformdirs import user_cache_path
+
+    key = hashlib.sha256(json.dumps([_VERSION, checksums]).encode()).hexdigest()[:24]
+    folder = user_cache_path("recon") / "poses" / key
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / "lock"))
+        except (OSError, NotImplementedError) as error:  # Such as a cluster's read-only home.
+            log.warning("Poses are not cached, so each run finds its own: %s. XDG_CACHE_HOME moves the cache.", error)
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if _read_record(folder) and all((folder / name).exists() for name in _FILES):
+            log.info("Taking the poses of these photos from %s", folder)
+        else:
+            _recover(album, checksums, folder)
+        yield folder
+
+
+def _recover(album: Album, checksums: dict[str, int], folder: Path) -> None:
+    from recon.data.photos.poses.mapping import recover_model
+
+    log.info("%s has no cameras. Finding them from its %d photos.", album.folder, len(album.photos))
+    # Of equal files the shortest name stays, so that "a copy.jpg" gives way to "a.jpg".
+    originals = set({checksums[name]: name for name in sorted(checksums, key=len)[::-1]}.values())
+    if len(originals) < MIN_PHOTOS:
+        raise ReconError(f"The photos in {album.folder} are copies of each other. Take {MIN_PHOTOS} or more, apart.")
+    model = recover_model([photo for photo in album.photos if photo.name in originals])
+    cameras = {image.name: pinhole_camera(image) for image in model.images.values() if image.has_pose}
+    log.info("Placed %d photos, to %.2f pixels.", len(cameras), model.compute_mean_reprojection_error())
+    with tempfile.TemporaryDirectory() as name:
+        fresh = Path(name)
+        model.write_binary(fresh)
+        with (fresh / "trajectory.log").open("w") as trajectory:
+            for index, photo in enumerate(album.photos):
+                camera = cameras.get(photo.name)
+                pose = np.linalg.inv(camera.world_to_camera) if camera else np.eye(4)
+                np.savetxt(trajectory, pose, "%.17g", header=f"{index} {index} 0", comments="")
+        write_json(fresh / _RECORD, {"left_out": [n for n in checksums if n not in cameras], "checksums": checksums})
+        _copy(fresh, folder)
+
+
+def _copy(source: Path, target: Path) -> None:
+    (target / _RECORD).unlink(missing_ok=True)
+    for name in _FILES:
+        with write_whole(target / name) as file:
+            file.write((source / name).read_bytes())
