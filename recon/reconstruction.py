@@ -10,11 +10,13 @@ from torch import Tensor
 from recon.geometry import Mesh, Similarity
 from recon.hardware import MemoryBudget, OverBudgetError, choose_device
 from recon.meshing.colors import colors_from_points
+from recon.meshing.deviations import with_deviations
 from recon.meshing.settings import GRID_SIDE, MeshingSettings
 from recon.meshing.zero_set import mesh_zero_set
 from recon.progress import progress_bar
-from recon.representations.kernel_field.cloud import to_working_frame
+from recon.representations.kernel_field.cloud import OrientedCloud, to_working_frame
 from recon.representations.kernel_field.field import KernelField
+from recon.representations.kernel_field.posterior import LocalPosterior
 from recon.representations.kernel_field.settings import FieldSettings
 
 log = logging.getLogger(__name__)
@@ -80,7 +82,7 @@ def mesh_kernel_field(field: KernelField, frame: Similarity, settings: MeshingSe
     resolution = settings.resolution_for(field.survey.feature_size)
     while True:
         try:
-            vertices, faces = _mesh_within_budget(field, resolution, settings, budget)
+            vertices, faces, cloud = _mesh_within_budget(field, resolution, settings, budget)
             break
         except OverBudgetError:
             if settings.resolution or resolution <= 64:
@@ -92,13 +94,17 @@ def mesh_kernel_field(field: KernelField, frame: Similarity, settings: MeshingSe
         f"noise {field.survey.noise / frame.scale:.2g}: "
         f"resolution {resolution}, kernel {regression.kernel}, {regression.k} neighbours"
     )
+    deviations = None
+    if settings.deviations or settings.max_deviation:
+        expected_error = LocalPosterior(field, cloud, GRID_SIDE / resolution).distance_to_surface
+        vertices, faces, deviations = with_deviations(vertices, faces, expected_error(vertices) / frame.scale, settings)
     colors = None if field.colors is None else colors_from_points(vertices, field.points, field.colors).cpu().numpy()
-    return Mesh(frame.inverse()(vertices.cpu().numpy()), faces.cpu().numpy(), colors)
+    return Mesh(frame.inverse()(vertices.cpu().numpy()), faces.cpu().numpy(), colors, deviations)
 
 
 def _mesh_within_budget(
     field: KernelField, resolution: int, settings: MeshingSettings, budget: MemoryBudget
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, OrientedCloud]:
     cell_size, work, remedy = GRID_SIDE / resolution, f"A mesh at resolution {resolution}", "Lower meshing.resolution"
     field_bytes = _POINT_BYTES * len(field.points) + field.solved_bytes(cell_size)
     expected_nodes, sampled = round(_NODES_PER_AREA * field.survey.area / cell_size**2), 0
@@ -115,4 +121,5 @@ def _mesh_within_budget(
     with progress_bar("Meshing", "nodes", expected_nodes) as bar:
         solved = field.solve(cell_size, budget.scratch_bytes)
         data = (solved.cloud.points, solved.cloud.normals, field.survey.spacing)
-        return mesh_zero_set(sample, solved.in_holes, *data, cell_size, settings, budget.scratch_bytes // _BATCH_BYTES)
+        batch_size = budget.scratch_bytes // _BATCH_BYTES
+        return *mesh_zero_set(sample, solved.in_holes, *data, cell_size, settings, batch_size), solved.cloud

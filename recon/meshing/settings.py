@@ -27,6 +27,8 @@ class MeshingSettings(Settings):
     resolution: Annotated[int, Field(ge=8, le=4096)] | None = None
     detail: Annotated[float, Field(gt=0, le=2)] = 1.0
     trim: PositiveFloat | None = None
+    deviations: bool = True
+    max_deviation: PositiveFloat | None = None
     remove_strays: bool = True
     inflate: bool = True
     keep_unseen: bool = False

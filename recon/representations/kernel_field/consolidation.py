@@ -27,14 +27,13 @@ def merging_cell(survey: Survey, cell_size: float) -> float:
 
 
 def consolidate(cloud: OrientedCloud, survey: Survey, cell_size: float, search: NeighborSearch) -> OrientedCloud:
-    """Merge the points, smooth them if they are noisy, and thicken thin walls. The new weights have a mean of 1."""
+    """Merge the points, and smooth them if they are noisy. The new weights have a mean of 1."""
     cell = merging_cell(survey, cell_size)
     cloud = cloud.merged(cell)
     if is_noisy(survey):
         # Thick noise fills several layers of cells. One round makes them one, and the next smooths that.
         for _ in range(2 if survey.noise > 0.7 * survey.spacing else 1):
             cloud = _smooth(cloud, survey, search).merged(cell)
-    cloud = _thicken(cloud, survey, cell_size, search)
     return replace(cloud, weights=cloud.weights / cloud.weights.mean())
 
 
@@ -43,7 +42,7 @@ def _neighbors(cloud: OrientedCloud, index: NeighborIndex, stride: int = 1) -> T
     return torch.cat([index.query(batch, k, coherent=True)[1] for batch in cloud.points[::stride].split(2**18)])
 
 
-def _thicken(cloud: OrientedCloud, survey: Survey, cell_size: float, search: NeighborSearch) -> OrientedCloud:
+def thicken(cloud: OrientedCloud, survey: Survey, cell_size: float, search: NeighborSearch) -> OrientedCloud:
     """Move the sides of a thin wall apart until it holds grid nodes, as it would vanish between them."""
     index = search.index(cloud.points)
 

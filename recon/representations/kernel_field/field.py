@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from cuda_ops.patches import patch_bytes
 from recon.representations.kernel_field.cloud import OrientedCloud
-from recon.representations.kernel_field.consolidation import consolidate, merging_cell
+from recon.representations.kernel_field.consolidation import consolidate, merging_cell, thicken
 from recon.representations.kernel_field.regression import Regression
 from recon.representations.kernel_field.settings import FieldSettings
 from recon.representations.kernel_field.solves import PerQuerySolves, SharedSolves
@@ -19,7 +19,8 @@ class KernelField(nn.Module):
 
     Attributes:
         points, normals, colors: [N, 3] as `to_working_frame` returns them.
-        log_gains: [3] all that can be learnt; see `Regression`. Zero leaves the settings as they are.
+        log_gains: [3] learnt factors; see `Regression`. Zero leaves the settings as they are.
+        corrector: If one was learnt, a `Corrector` of the fitted points.
     """
 
     points: Tensor
@@ -33,24 +34,33 @@ class KernelField(nn.Module):
         self.register_buffer("normals", normals)
         self.register_buffer("colors", colors)
         self.log_gains = nn.Parameter(points.new_zeros(3))
+        self.corrector: nn.Module | None = None
         self.survey = survey(points, normals)
 
     def regression(self, cell_size: float) -> Regression:
         return Regression.choose(self.settings, self.survey, cell_size, self.log_gains)
 
     def fitted_cloud(self, cell_size: float, rows: Tensor | slice = slice(None)) -> OrientedCloud:
-        """The points that the regression sees, made from the given rows, for a mesh with cells of this side."""
+        """The given rows as merged and smoothed points, for a mesh with cells of this side."""
         cloud = OrientedCloud.of_sorted(self.points[rows], self.normals[rows])
         if self.settings.consolidate:
             return consolidate(cloud, self.survey, cell_size, self.settings.search)
         return replace(cloud, weights=cloud.points.new_ones(len(cloud)))
 
     @torch.no_grad()
+    def final_cloud(self, cell_size: float) -> OrientedCloud:
+        """The points that the regression sees. Walls are thickened last, or a corrector would learn to undo that."""
+        cloud = self.fitted_cloud(cell_size)
+        if self.corrector is not None:
+            cloud = self.corrector(cloud, self.survey.noise)
+        return thicken(cloud, self.survey, cell_size, self.settings.search) if self.settings.consolidate else cloud
+
+    @torch.no_grad()
     def solve(self, cell_size: float, scratch_bytes: int = 2**28) -> PerQuerySolves | SharedSolves:
         """The field as a function, with no finer detail than a mesh with cells of side `cell_size` can show."""
         regression = replace(self.regression(cell_size), log_gains=self.log_gains.detach().clone())
         solves = SharedSolves if self.settings.share_solves else PerQuerySolves
-        return solves(self.fitted_cloud(cell_size), regression, scratch_bytes)
+        return solves(self.final_cloud(cell_size), regression, scratch_bytes)
 
     def solved_bytes(self, cell_size: float) -> float:
         """About the most memory that the result of `solve` takes, or making it, besides the scratch."""

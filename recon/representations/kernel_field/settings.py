@@ -31,6 +31,7 @@ PAPER: dict[str, Any] = {
     "ridge": 1e-5,
     "consolidate": False,
     "share_solves": False,
+    "deviations": False,
     "remove_strays": False,
     "inflate": False,
 }
