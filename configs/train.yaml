@@ -1,7 +1,7 @@
 defaults:
   - _self_
   - meshing: default # Before the model, which may change it.
-  - model: kernel_field
+  - model: auto
   - neighbors: tree
   - protocol: points
   - data: path

@@ -28,6 +28,13 @@ def write_whole(path: Path) -> Iterator[BinaryIO]:
         raise ReconError(f"Cannot write {path}: {error.strerror}. Free space or choose another path.") from error
 
 
+def remove_partial_files(*folders: Path) -> None:
+    """Delete what `write_whole` left when its process was killed."""
+    for folder in folders:
+        for path in folder.glob(".*.[0-9]*.partial"):
+            path.unlink(missing_ok=True)
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
     with write_whole(path) as file:
         file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")

@@ -1,13 +1,15 @@
-"""What the two commands share: starting Hydra, building objects from configs, and short errors."""
+"""What the commands share: starting Hydra, building objects from configs, and short errors."""
 
 import atexit
+import errno
 import functools
 import gc
+import logging
 import os
 import re
-import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,72 +17,110 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, InstantiationException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from recon import stopping
+from recon.cli.composing import composing
+from recon.cli.composing import make_paths_absolute as make_paths_absolute
 from recon.cli.resolvers import register_resolvers
+from recon.cli.sweeps import Failure, Sweep
+from recon.config_folder import CONFIG_DIR
 from recon.errors import ReconError
 from recon.settings import SettingsError
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# Beside the package in a checkout, and inside it in a wheel.
-CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-_PATH_ERRORS = (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError)
-_PATH_KEYS = ("data.root", "data.path", "reference", "mesh", "run", "trajectory", "prior.path")
+log = logging.getLogger(__name__)
+
+_MISTAKES = (ReconError, HydraException, OmegaConfBaseException, OSError)
+_Errors = tuple[type[Exception], ...]
 
 
 def run_app(config_name: str, task: Callable[[DictConfig], float | None]) -> None:
     """Run `task` under Hydra. A user's mistake ends with a few lines and status 1; HYDRA_FULL_ERROR=1 shows all."""
     register_resolvers()
+    _tune_process()
+    mistakes = () if os.environ.get("HYDRA_FULL_ERROR") == "1" else _MISTAKES
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra pass errors on instead of printing them.
+
+    @functools.wraps(task)
+    def job(cfg: DictConfig) -> float | Failure | None:
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            return _job_of_sweep(task, cfg, mistakes)
+        with _short_errors(mistakes):  # Here, or Hydra would print a line of its own.
+            _require_no_sweep_settings()
+            return task(cfg)
+
+    with _short_errors(mistakes), stopping.on_signals(), _summary_of_sweep(), composing():
+        hydra.main(str(CONFIG_DIR), config_name, version_base="1.3")(job)()
+
+
+def _tune_process() -> None:
     # Imports would trigger full collections again and again. Young ones stay frequent, as cycles hold large arrays.
     gc.set_threshold(700, 10, 1000)
     atexit.register(gc.freeze)  # Spares the exit half a second of collecting torch's modules.
     # Torch's idle threads would spin, and take the cores from the kernels' threads.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    show_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra pass errors on instead of printing them.
 
-    @functools.wraps(task)
-    def job(cfg: DictConfig) -> float | None:
-        try:
-            return task(cfg)
-        except Exception as error:
-            if HydraConfig.get().mode == RunMode.MULTIRUN:  # Hydra raises only a sweep's first error, at its end.
-                print(f"Error: {_shorten(error)}", file=sys.stderr)
-            raise
 
-    # As an exception, so that a run can record that it was stopped.
-    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+def _job_of_sweep(task: Callable[[DictConfig], float | None], cfg: DictConfig, mistakes: _Errors) -> Any:
+    _tune_process()  # On a cluster it is a new one.
+    if HydraConfig.get().job.num and "SUBMITIT_FOLDER" not in os.environ:
+        gc.collect()  # The last job's model is held by reference cycles.
     try:
-        hydra.main(str(CONFIG_DIR), config_name, version_base="1.3")(job)()
-    except (ReconError, HydraException, OmegaConfBaseException, *_PATH_ERRORS) as error:
-        if show_traceback:
+        with stopping.on_signals():
+            return task(cfg)
+    except Exception as error:
+        stopping.stop_if_asked()
+        is_mistake = isinstance(error, mistakes)
+        message = _shorten(error) if is_mistake else f"{type(error).__name__}: {error}"
+        log.error(f"Error: {message}", exc_info=not is_mistake)
+        return Failure(message)
+
+
+def _require_no_sweep_settings() -> None:
+    """Hydra would ignore them, and train on a cluster's login node."""
+    for group in ("hydra/launcher", "hydra/sweeper"):
+        if (choice := HydraConfig.get().runtime.choices[group]) != "basic":
+            raise ReconError(f"{group}={choice} applies only to a sweep. Add -m, also for a single job.")
+
+
+@contextmanager
+def _summary_of_sweep() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "No trials are completed" not in str(error):  # Optuna's, when all failed. The summary says why.
             raise
-        sys.exit(f"Error: {_shorten(error)}")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
     finally:
-        signal.signal(signal.SIGTERM, previous_handler)
+        summary, is_complete = Sweep.current.close() if Sweep.current else ("", True)
+        if summary:
+            print(summary)
+    if not is_complete:
+        sys.exit("Error: Not all jobs finished. The same command does only what is left.")
+
+
+@contextmanager
+def _short_errors(mistakes: _Errors) -> Iterator[None]:
+    try:
+        yield
+    except mistakes as error:
+        sys.exit(f"Error: {_shorten(error)}")
 
 
 def _shorten(error: Exception) -> str:
-    if isinstance(error, _PATH_ERRORS):
-        return f"Cannot use {error.filename}: {error.strerror}. Choose another path."
+    if isinstance(error, OSError):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return f"{error.strerror}. Free space and run the same command again."
+        return f"Cannot use {error.filename}: {error.strerror}. Choose another path." if error.filename else str(error)
     message = str(error).split("\nConfig search path")[0].strip()
+    if plugin := re.search(r"Could not (?:find|load) 'hydra/\w+/(submitit|optuna)", message):
+        extra = "slurm" if plugin[1] == "submitit" else "optuna"
+        return f"Hydra's {plugin[1]} plugin is not installed. Install recon with its extra: pip install '.[{extra}]'."
     if unknown := re.match(r"Could not override '(.+?)'\.\s+(To append|No match)", message):
         return f"{unknown[1]} is not a setting. Check its spelling against --help, which lists them all."
     if "LexerNoViableAlt" in message or "override_grammar" in message:
         return f"""{message}\nQuote a value with unusual characters twice: 'data.path="my (new) scan.ply"'."""
     return message
-
-
-def make_paths_absolute(cfg: DictConfig) -> None:
-    """Anchor the user's paths, so that a run's stored config means the same from any folder."""
-    for key in _PATH_KEYS:
-        group, _, name = key.rpartition(".")
-        node = OmegaConf.select(cfg, group) if group else cfg
-        if node is not None and name in node and not OmegaConf.is_interpolation(node, name) and node[name]:
-            node[name] = str(Path(str(node[name])).expanduser().absolute())
 
 
 def build(cfg: DictConfig, key: str) -> Any:

@@ -1,17 +1,23 @@
 """The train.py command: from an input to a mesh, in a run folder."""
 
+from __future__ import annotations
+
 import shlex
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from pydantic import Field, PositiveFloat
 
-from recon.cli.app import CONFIG_DIR, build, make_paths_absolute, run_app
+from recon.cli.app import build, make_paths_absolute, run_app
+from recon.config_folder import CONFIG_DIR
 from recon.settings import Settings
 from recon.training.run_folder import RunFolder
 from recon.training.stages import Stages
+
+if TYPE_CHECKING:
+    from recon.training.run import Run
 
 _GROUPS = ("model", "loss", "trainer", "meshing", "protocol", "data")
 _OUTPUTS = ("export", "report")
@@ -31,22 +37,32 @@ def main() -> None:
 def _train(cfg: DictConfig) -> float | None:
     make_paths_absolute(cfg)
     _TopLevel(**{key: cfg[key] for key in _TopLevel.model_fields})
-    outputs = [group for group in _OUTPUTS if group in cfg]
-    for group in (*_GROUPS, *outputs):  # Mistakes are reported before the slow imports.
+    for group in (
+        *_GROUPS,
+        *(group for group in _OUTPUTS if group in cfg),
+    ):  # Mistakes are reported before the slow imports.
         build(cfg, group)
 
+    from recon.training.pipeline import complete
+
+    hydra = HydraConfig.get()
+    folder = RunFolder(Path(hydra.runtime.output_dir))
+    with folder.claimed():
+        return complete(_assemble(cfg, folder), needs_score=hydra.runtime.choices["hydra/sweeper"] != "basic")
+
+
+def _assemble(cfg: DictConfig, folder: RunFolder) -> Run:
     import torch
 
     from recon.hardware import choose_device
-    from recon.training.pipeline import complete
     from recon.training.run import Run
 
-    folder, device = RunFolder(Path(HydraConfig.get().runtime.output_dir)), choose_device(cfg.device)
+    device = choose_device(cfg.device)
     if cfg.preset == "auto":
         cfg.preset = _automatic_preset(folder, device.type)
     torch.manual_seed(cfg.seed)
     config = cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True))
-    run = Run(
+    return Run(
         config,
         folder,
         device,
@@ -57,9 +73,8 @@ def _train(cfg: DictConfig) -> float | None:
         trainer=build(cfg, "trainer"),
         meshing=build(cfg, "meshing"),
         protocol=build(cfg, "protocol"),
-        outputs={group: build(cfg, group) for group in outputs},
+        outputs={group: build(cfg, group) for group in _OUTPUTS if group in cfg},
     )
-    return complete(run)
 
 
 def _invocation() -> dict[str, Any]:

@@ -1,18 +1,24 @@
 """A run's results in TensorBoard and as a picture."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 import torch
+from omegaconf import OmegaConf
 from PIL import Image
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
 from recon.files import write_whole
 from recon.geometry import Mesh
+from recon.losses.term import LossTerm
 from recon.training.preview import picture, simplified
 from recon.training.run_folder import RunFolder
 
 _MAX_BROWSER_VERTICES = 2**16 - 1  # TensorBoard's viewer keeps indices in 16 bits, and garbles a larger mesh.
 _MAX_PICTURE_VERTICES = 750_000
+_PATHS = ("data.path", "data.root", "data.scene", "reference")  # The column `scene` stands for them.
 
 
 def show_mesh(folder: RunFolder, mesh: Mesh, device: torch.device) -> None:
@@ -27,9 +33,34 @@ def show_mesh(folder: RunFolder, mesh: Mesh, device: torch.device) -> None:
         writer.add_mesh("mesh/surface", light.vertices[None], colors, light.faces[None])
 
 
-def show_scores(folder: RunFolder, metrics: dict[str, Any], seconds: dict[str, float]) -> None:
-    with SummaryWriter(folder.tensorboard_path) as writer:
-        for group, values in (("score", metrics), ("seconds", seconds)):
-            for name, value in values.items():
-                if isinstance(value, float):
-                    writer.add_scalar(f"{group}/{name}", value)
+def show_scores(folder: RunFolder, record: dict[str, Any]) -> None:
+    """Write the hparams tab's row, as a TensorBoard run of its own.
+
+    The tab takes its columns from the scalars of such runs, so it shows the results and no losses. A list of columns
+    that we wrote would be taken from one run alone.
+    """
+    config = OmegaConf.create(record["config"])
+    keys = ["preset", "seed", *(re.split("[=@]", override.lstrip("+~"))[0] for override in record["overrides"])]
+    settings = {key: record["choices"].get(key) or OmegaConf.select(config, key) for key in keys if key not in _PATHS}
+    settings |= {"model": config.model.name, "scene": str(config.data.get("scene") or Path(config.data.path).stem)}
+    plain = {key: value if isinstance(value, int | float) else str(value) for key, value in settings.items()}
+    scalars = {f"score/{name}": value for name, value in record["metrics"].items() if isinstance(value, float)}
+    scalars["seconds/total"] = sum(record["seconds"].values())
+
+    path = folder.tensorboard_path / "result"
+    for stale in path.glob("events.out.tfevents.*"):
+        stale.unlink()
+    with SummaryWriter(path) as writer:
+        # The empty id names the row by its folder. By default, rows of equal settings would be averaged.
+        writer._get_file_writer().add_summary(hparams_pb(plain, trial_id=""))
+        for name, value in scalars.items():
+            writer.add_scalar(name, value)
+
+
+def layout(model: str, losses: dict[str, LossTerm]) -> dict[str, Any]:
+    """The custom scalars tab: a chart for the total, and one for the terms of each module."""
+    charts = {"total (weighted)": ["^loss/total$"]}
+    for name, term in losses.items():
+        module = getattr(term.function, "__module__", "other").rpartition(".")[2]
+        charts.setdefault(module.replace("_", " "), []).append(f"^loss/{re.escape(name)}$")
+    return {f"Losses of {model}": {title: ["Multiline", tags] for title, tags in charts.items()}}

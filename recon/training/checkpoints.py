@@ -17,7 +17,10 @@ _PREFIX = "representation."
 def save_checkpoint(path: Path, content: dict[str, Any], frame: Similarity) -> None:
     """Write what Lightning gathered, or `untrained(...)`, with the map into the working frame."""
     with write_whole(path) as file:
-        torch.save({**content, "format_version": FORMAT_VERSION, "frame": vars(frame)}, file)
+        try:
+            torch.save({**content, "format_version": FORMAT_VERSION, "frame": vars(frame)}, file)
+        except RuntimeError as error:  # Torch's writer fails again as it closes, which hides a full disk or a signal.
+            raise error.__context__ or error from None
 
 
 def untrained(representation: torch.nn.Module) -> dict[str, Any]:
@@ -31,6 +34,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise ReconError(f"{path} is missing or damaged. Restore it, or train in a new hydra.run.dir.") from error
 
 
-def restore(representation: torch.nn.Module, path: Path) -> None:
+def read_state(path: Path) -> dict[str, Any]:
+    """The representation's `state_dict`."""
     state = read_checkpoint(path)["state_dict"]
-    representation.load_state_dict({name.removeprefix(_PREFIX): value for name, value in state.items()})
+    return {name.removeprefix(_PREFIX): value for name, value in state.items() if name.startswith(_PREFIX)}

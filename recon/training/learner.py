@@ -14,11 +14,13 @@ class Learner(LightningModule):
     """Trains a representation with one optimiser, so that `global_step` counts steps, on a sum of named losses."""
 
     seed: int
+    steps_per_batch = 1  # So many steps in a row share their losses among them, and are logged as one.
 
     def __init__(self, representation: torch.nn.Module, losses: dict[str, LossTerm]) -> None:
         super().__init__()
         self.representation = representation
         self.losses = {name: term for name, term in losses.items() if term.is_used}
+        self._totals: list[Tensor] = []
         if not self.losses:
             raise ReconError("There is nothing to learn from: every loss has the weight 0. Raise one.")
 
@@ -34,7 +36,8 @@ class Learner(LightningModule):
     @property
     def is_logging(self) -> bool:
         """Whether this step's scalars are written. Logging at other steps would only cost time."""
-        return (self.global_step + 1) % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
+        end_of_batch = (self.global_step // self.steps_per_batch + 1) * self.steps_per_batch
+        return end_of_batch % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
 
     def generator(self, device: torch.device | str | None = None) -> torch.Generator:
         """Seeded by the step, so that a resumed run goes on as an unbroken one would."""
@@ -65,5 +68,7 @@ class Learner(LightningModule):
                 if self.is_logging:
                     self.log(f"loss/{name}", value, batch_size=1)
         if self.is_logging:
-            self.log("loss/total", total, batch_size=1)
+            self._totals = [*self._totals[: self.global_step % self.steps_per_batch], total.detach()]
+            if len(self._totals) == self.steps_per_batch:
+                self.log("loss/total", sum(self._totals), batch_size=1)
         return total

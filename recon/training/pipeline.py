@@ -19,7 +19,7 @@ from recon.training.stored_scene import write_scene
 log = logging.getLogger(__name__)
 
 
-def complete(run: Run) -> float | None:
+def complete(run: Run, *, needs_score: bool = False) -> float | None:
     """Do what is left to do and print a summary. Returns the headline score, if there is a reference."""
     stages, record = run.stages, run.stages.record
     versions = {name: version(name) for name in ("torch", "quadrants", "numpy", "pytorch-lightning")}
@@ -29,7 +29,7 @@ def complete(run: Run) -> float | None:
 
     with stages.attempt():
         with stages.timed("read"):
-            scorer = run.protocol.prepare()
+            scorer = run.protocol.prepare(required=needs_score)
             fitted = fingerprint(run.data, [run.config[group] for group in TRAINING_GROUPS])
         files = {name: output.files(run.data) for name, output in run.outputs.items()}
         _protect_files(run, files)
@@ -83,21 +83,22 @@ def _store_cameras(run: Run, fitted: str) -> None:
 
 def _fit(run: Run, fitted: str) -> None:
     stages, path = run.stages, run.folder.checkpoint_path
-    with stages.timed("initialise"):
-        representation, frame = run.trained = run.initialise()
+    resumes = stages.began("fit", fitted) and path.exists()
+    stages.forget("mesh")
+    if resumes and stages.finished("fit", fitted):
+        return
+    with stages.timed("reopen" if resumes else "initialise"):
+        representation, frame = run.trained = run.reopen() if resumes else run.initialise()
     if isinstance(run.data, PointCloud):
         del run.data  # The field has its own copy.
-    stages.forget("mesh")
-    if stages.finished("fit", fitted) and path.exists():
-        checkpoints.restore(representation, path)
-    elif learner := run.method.learner(representation, run.losses, run.config["seed"]):
+    if learner := run.method.learner(representation, run.losses, run.config["seed"]):
         from recon.training.fitting import fit
 
-        if not stages.began("fit", fitted):
+        if not resumes:
             path.unlink(missing_ok=True)  # That of an untrained run, which cannot be resumed.
             stages.forget("checkpoint")
-        with stages.running("fit", fitted):
-            fit(learner, run.trainer, run.folder, frame, run.device)
+        with stages.running("fit", fitted, resumes=resumes) as on_save:
+            fit(run, learner, on_save)
     elif not (stages.finished("checkpoint", fitted) and path.exists()):
         stages.forget("fit")
         with stages.running("checkpoint", fitted):
@@ -126,7 +127,7 @@ def _score(run: Run, meshed: str, scorer: Scorer | None) -> str:
             # Also in the record, since eval.py may be told to write its own metrics.json here.
             record["metrics"] = scorer.score(run.mesh, run.folder.path) if scorer else {}
             write_json(run.folder.metrics_path, record["metrics"])
-            board.show_scores(run.folder, record["metrics"], run.stages.seconds)
+            board.show_scores(run.folder, record)
     write_json(run.folder.metrics_path, record["metrics"])
     return scored
 

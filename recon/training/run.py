@@ -13,7 +13,8 @@ from recon.geometry import Mesh, PhotoScene, PointCloud, Similarity
 from recon.hardware import MemoryBudget
 from recon.losses.term import LossTerm
 from recon.meshing.settings import MeshingSettings
-from recon.training import checkpoints
+from recon.training.checkpoints import read_state
+from recon.training.loading import restore
 from recon.training.method import Method
 from recon.training.outputs import Output
 from recon.training.run_folder import RunFolder
@@ -53,9 +54,7 @@ class Run:
     @cached_property
     def trained(self) -> tuple[torch.nn.Module, Similarity]:
         """The representation, and the map from the input's frame into its working frame."""
-        representation, frame = self.initialise()
-        checkpoints.restore(representation, self.folder.checkpoint_path)
-        return representation, frame
+        return restore(self.method, self.folder, lambda: self.data, self.device, self.budget)
 
     @cached_property
     def mesh(self) -> Mesh:
@@ -70,3 +69,12 @@ class Run:
             return self.method.initialise(data, self.device, self.budget)
         except ReconError as error:
             raise ReconError(f"{self.source.path}: {error}") from error
+
+    def reopen(self) -> tuple[torch.nn.Module, Similarity]:
+        """A representation for the fit to load its checkpoint into. Photos are spared the search for a first surface."""
+        if isinstance(self.data, PhotoScene):
+            state, scene = read_state(self.folder.checkpoint_path), self.data.normalised()
+            if (blank := self.method.blank(state, scene, self.device, self.budget)) is not None:
+                blank.load_state_dict(state)
+                return blank, scene.to_world.inverse()
+        return self.initialise()

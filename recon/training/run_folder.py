@@ -1,12 +1,16 @@
 """A run's folder, and the record in its run.json."""
 
 import json
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from recon.errors import ReconError
-from recon.files import write_json
+from recon.files import remove_partial_files, write_json
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -45,6 +49,24 @@ class RunFolder:
         """Refuse a run whose mesh is missing, or is left from other settings than those of its record."""
         if not (self.read_record().get("stages", {}).get("mesh", {}).get("done") and self.mesh_path.exists()):
             raise ReconError(f"{self.path} has no finished mesh. Run its train.py command again.")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other processes from running here. The lock ends with its process, however that ends."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            log.info(f"Waiting for the process that is running in {self.path}.")
+            lock.acquire(poll_interval=1)
+        try:
+            if self.record_path.exists():
+                remove_partial_files(self.path, self.checkpoint_path.parent)
+            yield
+        finally:
+            lock.release()
 
     def holds_results(self) -> bool:
         return any(path.exists() for path in self._results)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
 from pathlib import PurePath
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from recon import stopping
 from recon.errors import ReconError
 from recon.training.run_folder import RunFolder
 
@@ -70,21 +71,39 @@ class Stages:
         self.record["seconds"].pop(name, None)
 
     @contextmanager
-    def timed(self, name: str) -> Iterator[None]:
+    def timed(self, name: str, earlier_seconds: float = 0.0) -> Iterator[Callable[[], None]]:
+        """Yields a function that notes the time so far."""
         start = time.perf_counter()
-        yield
-        self.seconds[name] = self.record["seconds"][name] = round(time.perf_counter() - start, 3)
+
+        def note() -> None:
+            self.seconds[name] = time.perf_counter() - start
+            self.record["seconds"][name] = round(earlier_seconds + self.seconds[name], 3)
+
+        stopping.stop_if_asked()
+        yield note
+        note()
 
     @contextmanager
-    def running(self, name: str, inputs: str, files: Sequence[str] = ()) -> Iterator[None]:
-        """Time a stage that keeps its result in the folder. `files` are the names that it may write there."""
-        self._owns_folder = True
-        stage = self.record["stages"][name] = {"inputs": inputs, "done": False, "files": list(files)}
-        self._folder.write_record(self.record)
-        with self.timed(name):
-            yield
-        stage.update(done=True, files=[file for file in files if (self._folder.path / file).exists()])
-        self._folder.write_record(self.record)
+    def running(
+        self, name: str, inputs: str, files: Sequence[str] = (), *, resumes: bool = False
+    ) -> Iterator[Callable[[], None]]:
+        """Time a stage that keeps its result in the folder. `files` are the names that it may write there.
+
+        A stage that `resumes` adds to the seconds of its earlier attempts. It records its own, each time that it
+        saves, with the function that is yielded.
+        """
+        with self.timed(name, self.record["seconds"].get(name, 0.0) if resumes else 0.0) as note:
+
+            def save() -> None:
+                note()
+                self._folder.write_record(self.record)
+
+            self._owns_folder = True
+            stage = self.record["stages"][name] = {"inputs": inputs, "done": False, "files": list(files)}
+            save()
+            yield save
+            stage.update(done=True, files=[file for file in files if (self._folder.path / file).exists()])
+            save()
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -92,7 +111,7 @@ class Stages:
         try:
             yield
         except BaseException as error:
-            status = "failed" if isinstance(error, Exception) else "interrupted"
+            status = "failed" if isinstance(error, Exception) and not stopping.is_asked() else "interrupted"
             if self._owns_folder:
                 with suppress(ReconError):  # A full disk must not hide the first error.
                     self._folder.write_record(self.record | {"status": status, "error": str(error)})

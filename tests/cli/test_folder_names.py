@@ -4,7 +4,7 @@ import hydra
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recon.cli.app import CONFIG_DIR
+from recon.config_folder import CONFIG_DIR
 from recon.cli.resolvers import register_resolvers
 
 

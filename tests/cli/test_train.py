@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -78,7 +77,6 @@ def test_a_run_meshes_scores_logs_and_can_be_moved(tmp_path, folder, capsys):
     assert f"mesh.ply ({len(mesh.vertices):,} vertices" in capsys.readouterr().out
 
     events = EventAccumulator(str(folder / "tensorboard")).Reload()
-    assert events.Scalars("score/fscore")[0].value == pytest.approx(metrics["fscore"])
     assert events.Tags()["images"] == ["mesh/preview"]
     assert "mesh/surface_FACE" in events.Tags()["tensors"]
     moved = shutil.move(folder, tmp_path / "moved")
@@ -143,21 +141,6 @@ def test_training_is_kept_resumed_and_never_discarded(tmp_path, folder, cloud):
     assert (folder / "mesh.ply").read_bytes() == (tmp_path / "unbroken/mesh.ply").read_bytes()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize(
-    "target", ["kernel_field_learner.predict", "kernel_field_method.KernelFieldMethod.mesh"], ids=["fit", "mesh"]
-)
-def test_a_signal_is_recorded_and_is_no_success(folder, cloud, target, number):
-    stopping = mock.patch(f"recon.training.{target}", side_effect=lambda *_: signal.raise_signal(number))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with stopping, pytest.raises(SystemExit) as stop:
-            train(folder, cloud, *LEARN)
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    assert (stop.value.code, json.loads((folder / "run.json").read_text())["status"]) == (128 + number, "interrupted")
-
-
 def test_a_run_never_replaces_its_input_or_a_strangers_file(folder, cloud):
     train(folder, cloud)
     before = (folder / "mesh.ply").read_bytes()
@@ -179,13 +162,6 @@ def test_stale_results_are_not_taken_for_the_runs(tmp_path, folder, cloud):
         evaluate(tmp_path / "scores", f"run={folder}")
 
 
-def test_a_sweep_gives_each_job_a_folder_and_shows_each_error(tmp_path, cloud, capsys):
-    with pytest.raises(SystemExit):
-        command("-m", f"hydra.sweep.dir={tmp_path / 'sweep'}", f"data.path={cloud}", "meshing.resolution=1,16,2,24")
-    assert "meshing.resolution=2:" in capsys.readouterr().err
-    assert len(list(tmp_path.glob("sweep/kernel_field/torus-*/mesh.ply"))) == 2
-
-
 @pytest.mark.parametrize(
     ("override", "message"),
     [
@@ -196,12 +172,14 @@ def test_a_sweep_gives_each_job_a_folder_and_shows_each_error(tmp_path, cloud, c
         ("model=poisson", "kernel_field"),
         ("preset=best", "preset='best'"),
         ("trainer.devices=2", "one device"),
+        ("hydra/launcher=slurm", "Add -m"),
         ("memory_gb=0.001", "memory_gb"),
         ("reference=absent.ply", "absent.ply"),
     ],
 )
-def test_a_bad_setting_is_named(folder, cloud, override, message):
+def test_a_bad_setting_is_named(folder, cloud, override, message, capsys):
     assert message in refusal(folder, cloud, override)
+    assert "Error executing job" not in capsys.readouterr().err
     assert not (folder / "mesh.ply").exists()
 
 

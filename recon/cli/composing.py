@@ -1,0 +1,88 @@
+"""Composing configs: Hydra's way, except that paths are anchored and the input may choose the model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import hydra._internal.hydra
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import ConfigCompositionException, HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+_MODELS = {"points": "kernel_field", "object": "cvt", "scene": "sparse_voxels"}  # By DataSource.kind.
+_DEFAULT_MODEL = "kernel_field"  # What configs/model/auto.yaml holds.
+_INPUT_KEYS = ("data", "model", "experiment")
+_PATH_KEYS = ("data.root", "data.path", "reference", "mesh", "run", "trajectory", "prior.path")
+
+
+@contextmanager
+def composing() -> Iterator[None]:
+    """Make Hydra compose with our loader. It has no hook that sees a job's overrides before it names the folder."""
+    hydra._internal.hydra.ConfigLoaderImpl = _Loader  # type: ignore[misc]
+    try:
+        yield
+    finally:
+        hydra._internal.hydra.ConfigLoaderImpl = ConfigLoaderImpl  # type: ignore[misc]
+
+
+def make_paths_absolute(cfg: DictConfig) -> None:
+    """Anchor the user's paths, so that a run's stored config means the same from any folder."""
+    for key in _PATH_KEYS:
+        group, _, name = key.rpartition(".")
+        node = OmegaConf.select(cfg, group) if group else cfg
+        if node is not None and name in node and not OmegaConf.is_interpolation(node, name) and node[name]:
+            node[name] = str(Path(str(node[name])).expanduser().absolute())
+
+
+class _Loader(ConfigLoaderImpl):
+    def load_configuration(  # type: ignore[override]
+        self, config_name: str | None, overrides: list[str], run_mode: RunMode, **options: Any
+    ) -> DictConfig:
+        compose = partial(super().load_configuration, config_name, run_mode=run_mode, **options)
+        parsed = OverridesParser.create(config_loader=self).parse_overrides(overrides)
+        # Hydra would check a sweep's fixed settings against the default model, and not against a swept one.
+        lines = list(map(_first_choice, parsed)) if run_mode == RunMode.MULTIRUN else overrides
+        try:
+            config = compose(lines)
+            model = _choose_model(config)
+        except ConfigCompositionException:  # The settings may belong to the model that the input will choose.
+            model = _choose_model(compose([line for line, o in zip(lines, parsed, strict=True) if _finds_input(o)]))
+            if model in (None, _DEFAULT_MODEL):
+                raise
+        if model == _DEFAULT_MODEL:
+            config.hydra.runtime.choices.model = model
+        elif model:
+            config = compose([*lines, f"model={model}"])
+        config.hydra.overrides.task = [o.input_line for o in parsed if not o.is_hydra_override()]
+        config.hydra.callbacks.sweep = {"_target_": "recon.cli.sweeps.Sweep"}  # Here, so that no command lacks it.
+        return config
+
+
+def _first_choice(override: Override) -> str:
+    if override.is_choice_sweep() and not override.is_hydra_override():
+        for value in override.sweep_string_iterator():
+            return f"{override.get_key_element()}={value}"
+    return str(override.input_line)
+
+
+def _finds_input(override: Override) -> bool:
+    key = override.key_or_group
+    return key in _INPUT_KEYS or key.startswith(("data.", "hydra.searchpath"))
+
+
+def _choose_model(config: DictConfig) -> str | None:
+    """The model for the config's input, unless one was chosen."""
+    if config.hydra.runtime.choices.get("model") != "auto":
+        return None
+    with suppress(HydraException, OmegaConfBaseException, ValueError, OSError):  # The job will report a bad input.
+        copy = deepcopy(config)  # A folder's name comes from the paths as typed.
+        make_paths_absolute(copy)
+        return _MODELS[hydra.utils.instantiate(copy.data, _convert_="all").kind]
+    return _DEFAULT_MODEL
