@@ -5,23 +5,23 @@ import math
 
 import numpy as np
 import torch
-from torch.nn.functional import normalize
+from PIL import Image, ImageDraw, ImageFont
 
-from cuda_ops.triangles import TriangleTree
 from recon.geometry import Mesh, Similarity
-
-_CLAY = (214, 190, 160)
+from recon.geometry.stance import Stance
+from recon.training.painter import Painter
 
 
 def simplified(mesh: Mesh, max_vertices: int) -> Mesh:
-    """The mesh in the working frame, with the vertices in each cell of a grid merged if there are too many."""
+    """The mesh, with the vertices in each cell of a grid merged if there are over `max_vertices` < 2^21."""
+    if len(mesh.vertices) <= max_vertices:
+        return mesh
     vertices = Similarity.around(mesh.vertices)(mesh.vertices)
-    if len(vertices) <= max_vertices:
-        return Mesh(vertices, mesh.faces, mesh.colors)
     sample = mesh.faces[:: len(mesh.faces) // 10_000 + 1]
     area = np.linalg.norm(Mesh(vertices, sample).area_vectors(), axis=1).mean() * len(mesh.faces)
+    side = max(math.sqrt(1.5 * area / max_vertices), 2**-19)
     for step in itertools.count():
-        cells = ((vertices + 0.5) / (1.2**step * math.sqrt(1.5 * area / max_vertices))).astype(np.int64)
+        cells = ((vertices + 0.5) / (1.2**step * side)).astype(np.int64)
         keys = torch.from_numpy(cells[:, 0] << 40 | cells[:, 1] << 20 | cells[:, 2])
         _, rows, counts = (result.numpy() for result in keys.unique(return_inverse=True, return_counts=True))
         if len(counts) <= max_vertices:
@@ -30,31 +30,31 @@ def simplified(mesh: Mesh, max_vertices: int) -> Mesh:
     def means(values: np.ndarray) -> np.ndarray:
         return np.stack([np.bincount(rows, column) / counts for column in values.T], axis=1)
 
-    a, b, c = (faces := rows[mesh.faces]).T
     colors = None if mesh.colors is None else means(mesh.colors).round().astype(np.uint8)
-    return Mesh(means(vertices), faces[(a != b) & (b != c) & (c != a)], colors)
+    deviations = None if mesh.deviations is None else means(mesh.deviations[:, None])[:, 0].astype(np.float32)
+    return Mesh(means(mesh.vertices), _distinct(rows[mesh.faces]), colors, deviations=deviations)
 
 
-def picture(mesh: Mesh, device: torch.device, size: int = 400) -> np.ndarray:
-    """[size, 3 * size, 3] uint8: a mesh in the working frame from three sides, y up. Back faces are blue."""
-    vertices = torch.from_numpy(mesh.vertices).to(device, torch.float32)
-    faces = torch.from_numpy(mesh.faces).to(device)
-    towards = normalize(vertices.new_tensor([[0.25, 0.2, 1], [1, 0.45, -0.7], [-0.7, -0.9, -0.3]]))
-    right = normalize(torch.linalg.cross(vertices.new_tensor([[0, 1, 0]]), towards))
-    up = torch.linalg.cross(towards, right)
-    half_width = 1.04 * float((vertices @ torch.cat([right, up]).T).abs().max())
-    steps = torch.linspace(-half_width, half_width, size, device=device)
-    origins = 2 * towards[:, None] + steps[:, None] * right[:, None] - steps[:, None, None, None] * up[:, None]
-    _, hits = TriangleTree(vertices, faces).cast_rays(origins, -towards[:, None])  # [row, view, column]
+def _distinct(faces: np.ndarray) -> np.ndarray:
+    """The [F, 3] int64 faces that have three corners, once each and sorted."""
+    a, b, c = faces.T
+    a, b, c = faces[(a != b) & (b != c) & (c != a)].T
+    keys = np.sort(np.minimum.reduce([i << 42 | j << 21 | k for i, j, k in ((a, b, c), (b, c, a), (c, a, b))]))
+    return keys[np.diff(keys, prepend=-1) > 0, None] >> [42, 21, 0] & 2**21 - 1
 
-    corners = faces[hits]
-    a, b, c = vertices[corners].unbind(-2)
-    normals = normalize(torch.linalg.cross(b - a, c - a), dim=-1, eps=1e-30)
-    facing = (normals * towards[:, None]).sum(-1, keepdim=True)
-    lit = (facing.sign() * normals * normalize(towards + 0.7 * up - 0.5 * right)[:, None]).sum(-1, keepdim=True)
-    albedo = vertices.new_tensor(_CLAY)
-    if mesh.colors is not None:
-        albedo = torch.from_numpy(mesh.colors).to(device)[corners].float().mean(-2)
-    albedo = torch.where(facing < 0, vertices.new_tensor([110, 140, 200]), albedo)
-    shaded = albedo * (0.2 + 0.2 * facing.abs() + 0.65 * lit.clamp_min(0))
-    return shaded.masked_fill(hits[..., None] < 0, 255).clamp_max(255).flatten(1, 2).byte().cpu().numpy()
+
+def picture(mesh: Mesh, stance: Stance, device: torch.device, size: int = 400) -> np.ndarray:
+    """[size, 3 * size, 3] uint8: a mesh from the front, from behind and from below. Back faces are blue."""
+    painter, angles = Painter(mesh, device), [(12, stance.elevation), (130, stance.elevation + 5), (250, -45)]
+    return np.hstack([painter.picture(*stance.cameras(mesh.vertices, [pair], (size, size))) for pair in angles])
+
+
+def with_color_bar(image: np.ndarray, palette: np.ndarray, low: str, high: str) -> np.ndarray:
+    """An [H, W, 3] uint8 image above a bar of [256, 3] colours, whose ends are labelled."""
+    height, width = image.shape[:2]
+    sheet, left = Image.new("RGB", (width, height + 44), "white"), (width - len(palette)) // 2
+    sheet.paste(Image.fromarray(image))
+    sheet.paste(Image.fromarray(np.tile(palette, (14, 1, 1))), (left, height + 12))
+    for text, x, anchor in ((low, left - 10, "rm"), (high, left + len(palette) + 10, "lm")):
+        ImageDraw.Draw(sheet).text((x, height + 19), text, "black", ImageFont.load_default(16), anchor)
+    return np.array(sheet)

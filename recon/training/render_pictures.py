@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from recon.geometry import Camera
 from recon.losses.prediction import ComparedView
 
 
@@ -14,17 +15,26 @@ def psnr(view: ComparedView) -> float:
 
 
 def pictures(view: ComparedView) -> dict[str, Tensor]:
-    """[H, W, 3] images in 0..1. Normals are in the camera's frame, near is bright, and errors are four times."""
+    """[H, W, 3] images in 0..1. Errors are four times."""
     render = view.render
-    rotation = render.color.new_tensor(render.camera.rotation)
-    has_depth = render.z_depth > 0
-    near, far = render.z_depth[has_depth].aminmax() if has_depth.any() else (0, 1)
-    nearness = has_depth * (1 - 0.85 * (render.z_depth - near) / (far - near + 1e-9))
     shown = 1 if view.mask is None else torch.maximum(view.mask, 1 - render.transmittance)[..., None]
     images = {
         "color": render.color * shown,  # Outside the masks, the background learns nothing.
-        "normal": 0.5 + render.normal @ rotation.T * rotation.new_tensor([0.5, -0.5, -0.5]),
-        "depth": nearness[..., None].expand(-1, -1, 3),
+        "normal": normal_picture(render.normal, render.camera),
+        "depth": depth_picture(render.z_depth),
         "error": 4 * (render.color - view.rgb).abs() * shown,
     }
     return {name: image.clamp(0, 1) for name, image in images.items()}
+
+
+def normal_picture(normal: Tensor, camera: Camera) -> Tensor:
+    """[H, W, 3] world normals as colours: red is to the camera's right, green is up, and blue is towards it."""
+    return 0.5 + normal @ normal.new_tensor(camera.rotation.T * [0.5, -0.5, -0.5])
+
+
+def depth_picture(z_depth: Tensor) -> Tensor:
+    """[H, W, 3] in 0..1, of [H, W] depths. Near is bright, and 0, which means no surface, is black."""
+    has_depth = z_depth > 0
+    near, far = z_depth[has_depth].aminmax() if has_depth.any() else (0, 1)
+    nearness = has_depth * (1 - 0.85 * (z_depth - near) / (far - near + 1e-6 * far))
+    return nearness[..., None].expand(-1, -1, 3)

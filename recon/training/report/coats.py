@@ -1,0 +1,43 @@
+"""Colours that show a number at each vertex of a mesh."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from recon.geometry import Mesh
+from recon.geometry.deviation_colors import PALETTE, deviation_colors
+
+_ERROR_RANGE = 3  # In thresholds, as in the error clouds.
+_NOT_SCORED = (150, 150, 150)
+
+
+@dataclass(frozen=True, eq=False)
+class Coat:
+    """[V, 3] uint8 colours from a [256, 3] palette, whose ends stand for `low` and `high`."""
+
+    name: str
+    colors: np.ndarray
+    low: str
+    high: str
+    meaning: str
+    palette: np.ndarray = field(default_factory=lambda: PALETTE)
+
+
+def error_coat(mesh: Mesh, points: np.ndarray, distances: np.ndarray, threshold: float, units: str) -> Coat:
+    """Each vertex takes the error of the nearest of [N, 3] scored points, which have these [N] distances."""
+    from recon.evaluation.distances import PointIndex
+
+    gaps, rows = PointIndex(points).nearest(mesh.vertices)
+    limit = _ERROR_RANGE * threshold
+    colors = PALETTE[(distances[rows] * (len(PALETTE) / limit)).clip(max=len(PALETTE) - 1).astype(int)]
+    sample = Mesh(mesh.vertices, mesh.faces[:: 1 + len(mesh.faces) // 10_000])
+    area = np.linalg.norm(sample.area_vectors(), axis=1).mean() * len(mesh.faces)
+    # Protocols crop. Inside the crop, random samples leave no gap of three spacings.
+    colors[gaps > 3 * np.sqrt(area / min(len(points), len(mesh.vertices)))] = _NOT_SCORED
+    return Coat("Error", colors, "0", f"{limit:.3g}", f"Distance to the reference, in {units}. Grey was not scored.")
+
+
+def deviation_coat(deviations: np.ndarray) -> Coat:
+    colors, (low, high) = deviation_colors(deviations)
+    meaning = "Predicted standard deviation, in the input's unit, on a log scale."
+    return Coat("Uncertainty", colors, f"{low:.2g}", f"{high:.2g}", meaning)
