@@ -6,7 +6,7 @@ defaults:
   - protocol: points
   - data: path
   - optional export: default
-  - optional report: default
+  - report: default
 
 preset: auto # draft, standard, fine or paper. auto is standard on a CPU and fine on a GPU.
 seed: 0
@@ -41,9 +41,10 @@ hydra:
         level: WARNING
   help:
     template: |
-      Reconstruct a surface, and write mesh.ply, preview.png and a TensorBoard log to hydra.run.dir.
+      Reconstruct a surface, and write mesh.ply, report.html and a TensorBoard log to hydra.run.dir.
 
-        train.py model=kernel_field data.path=scan.ply
+        train.py data.path=scan.ply
+        train.py data.path=my_photos preset=draft
         train.py data.path=scan.ply meshing.resolution=512 reference=truth.ply
         train.py -m data=shapenet data.root=ROOT data.scene=CLASS/MODEL data.num_points=1000,100000
 

@@ -26,7 +26,7 @@ class Stopped(SystemExit):
         self.number = number
 
     def __str__(self) -> str:
-        return f"Stopped by {signal.Signals(self.number).name}."
+        return f"Stopped by {signal.Signals(self.number).name}, with status {self.code}."
 
 
 @dataclass

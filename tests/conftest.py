@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 # As the commands do, and before torch loads: its idle threads would spin, and take the cores from the kernels.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -57,3 +58,11 @@ def shared_data(request):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    """Keeps recovered poses out of the user's cache. XDG_CACHE_HOME would move the compiled kernels too."""
+    folder = tmp_path_factory.mktemp("cache")
+    with mock.patch("platformdirs.user_cache_path", lambda name: folder / name):
+        yield

@@ -13,7 +13,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import ConfigCompositionException, HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 _MODELS = {"points": "kernel_field", "object": "cvt", "scene": "sparse_voxels"}  # By DataSource.kind.
@@ -61,7 +61,8 @@ class _Loader(ConfigLoaderImpl):
         elif model:
             config = compose([*lines, f"model={model}"])
         config.hydra.overrides.task = [o.input_line for o in parsed if not o.is_hydra_override()]
-        config.hydra.callbacks.sweep = {"_target_": "recon.cli.sweeps.Sweep"}  # Here, so that no command lacks it.
+        with open_dict(config.hydra.callbacks):  # Here, so that no command lacks it.
+            config.hydra.callbacks.sweep = {"_target_": "recon.cli.sweeps.Sweep"}
         return config
 
 

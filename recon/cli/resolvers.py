@@ -55,7 +55,7 @@ def _digest_without(*keys: str, _root_: DictConfig) -> str:
 
 def _typed_settings(*, _root_: DictConfig) -> str:
     """`${typed_settings:}`: such as `-noise_0.01-seed_2`, in characters that need no quotes in a shell or for Hydra."""
-    typed = dict(override.lstrip("+").partition("=")[::2] for override in _root_.hydra.overrides.task)
+    typed = dict(override.lstrip("+~").partition("=")[::2] for override in _root_.hydra.overrides.task)
     words = []
     for key in sorted(typed.keys() - _UNNAMED):
         name = key.removeprefix("loss.") if key.startswith("loss.") else key.rpartition(".")[2]

@@ -14,6 +14,7 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
+from recon.errors import ReconError
 from recon.files import write_json
 
 _HIGHER_IS_BETTER = ("fscore", "psnr")
@@ -39,6 +40,7 @@ class Sweep(Callback):
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         self.folder = Path(config.hydra.sweep.dir).absolute()
         self._reports = self.folder / f".jobs-{uuid.uuid4().hex[:8]}"  # Sweeps may share a folder.
+        self._is_training = "model" in config
         Sweep.current = self
         if "optuna" in config.hydra.sweeper._target_:
             _set_optuna_defaults(config)
@@ -75,8 +77,17 @@ class Sweep(Callback):
         )
         width = max((len(job["name"]) for job in shown), default=0)
         lines = [f"  {job['status']:<10}  {job['name']:<{width}}  {job.get('detail', '')}".rstrip() for job in shown]
+        lines += [self._write_index()] if jobs and self._is_training else []
         summary = "\n".join([f"Sweep in {self.folder}: {counts}", *lines]) if jobs else ""
         return summary, len(groups["finished"]) == len(jobs)
+
+    def _write_index(self) -> str:
+        from recon.training.report import write_index
+
+        try:
+            return f"Index: {write_index(self.folder)}"
+        except ReconError as error:
+            return str(error)
 
     def _report_job(self, config: DictConfig, **report: str) -> None:
         if self._reports:

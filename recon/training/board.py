@@ -1,36 +1,31 @@
-"""A run's results in TensorBoard and as a picture."""
+"""A run's results in TensorBoard."""
 
 import re
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 from omegaconf import OmegaConf
-from PIL import Image
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
-from recon.files import write_whole
-from recon.geometry import Mesh
+from recon.geometry import Mesh, Similarity
 from recon.losses.term import LossTerm
-from recon.training.preview import picture, simplified
+from recon.training.preview import simplified
 from recon.training.run_folder import RunFolder
 
 _MAX_BROWSER_VERTICES = 2**16 - 1  # TensorBoard's viewer keeps indices in 16 bits, and garbles a larger mesh.
-_MAX_PICTURE_VERTICES = 750_000
 _PATHS = ("data.path", "data.root", "data.scene", "reference")  # The column `scene` stands for them.
 
 
-def show_mesh(folder: RunFolder, mesh: Mesh, device: torch.device) -> None:
-    """Write preview.png, and log it and a light copy of the mesh."""
+def show_mesh(folder: RunFolder, mesh: Mesh, image: np.ndarray) -> None:
+    """Log a light copy of the mesh, and its [H, W, 3] uint8 picture."""
     light = simplified(mesh, _MAX_BROWSER_VERTICES)
-    image = picture(simplified(mesh, _MAX_PICTURE_VERTICES), device)
-    with write_whole(folder.preview_path) as file:
-        Image.fromarray(image).save(file, "PNG", compress_level=1)
+    vertices = Similarity.around(light.vertices)(light.vertices)
     with SummaryWriter(folder.tensorboard_path) as writer:
         writer.add_image("mesh/preview", image, dataformats="HWC")
         colors = None if light.colors is None else light.colors[None]
-        writer.add_mesh("mesh/surface", light.vertices[None], colors, light.faces[None])
+        writer.add_mesh("mesh/surface", vertices[None], colors, light.faces[None])
 
 
 def show_scores(folder: RunFolder, record: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import platform
+from contextlib import nullcontext
 from importlib.metadata import version
 
 import recon
@@ -28,6 +29,7 @@ def complete(run: Run, *, needs_score: bool = False) -> float | None:
     log.info(f"{run.method.name}, preset {run.config['preset']}, on {record['device']}")
 
     with stages.attempt():
+        _find_poses(run)
         with stages.timed("read"):
             scorer = run.protocol.prepare(required=needs_score)
             fitted = fingerprint(run.data, [run.config[group] for group in TRAINING_GROUPS])
@@ -42,20 +44,26 @@ def complete(run: Run, *, needs_score: bool = False) -> float | None:
         else:
             _fit(run, fitted)
             _mesh(run, meshed)
-        _preview(run, meshed)
         scored = _score(run, meshed, scorer)
         record["peak_memory_gb"] = peak_memory_gb(run.device)
         exported = _write(run, "export", meshed, files)
         _write(run, "report", scored + exported, files)
 
     print(f"Mesh: {run.folder.mesh_path} ({len(run.mesh.vertices):,} vertices, {len(run.mesh.faces):,} faces)")
-    print(f"Picture: {run.folder.preview_path}")
     for name in filter(stages.files, run.outputs):
         print(f"{name.capitalize()}: {', '.join(str(run.folder.path / file) for file in sorted(stages.files(name)))}")
     print(summarise(record["metrics"]) if record["metrics"] else "Not scored, as there is no reference.")
     parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in stages.seconds.items())
     print(f"Seconds: {sum(stages.seconds.values()):.1f} ({parts})")
     return record["metrics"].get(run.protocol.headline)
+
+
+def _find_poses(run: Run) -> None:
+    if run.source.lacks_poses:
+        is_new = not run.folder.poses_path.exists()
+        is_ours_and_unused = "poses" in run.stages.record["seconds"] and not run.folder.checkpoint_path.exists()
+        with run.stages.timed("poses") if is_new else nullcontext():
+            run.source.recover_poses(run.folder.poses_path, replace=is_ours_and_unused)
 
 
 def _protect_files(run: Run, files: dict[str, list[str]]) -> None:
@@ -109,13 +117,7 @@ def _mesh(run: Run, meshed: str) -> None:
     with run.stages.running("mesh", meshed, [run.folder.mesh_path.name]):
         run.mesh = run.method.mesh(*run.trained, run.meshing, run.budget)
         run.mesh.save(run.folder.mesh_path)
-        run.stages.discard("preview", "score", *run.outputs)
-
-
-def _preview(run: Run, meshed: str) -> None:
-    if not run.stages.finished("preview", meshed):
-        with run.stages.running("preview", meshed, [run.folder.preview_path.name]):
-            board.show_mesh(run.folder, run.mesh, run.device)
+        run.stages.discard("score", *run.outputs)
 
 
 def _score(run: Run, meshed: str, scorer: Scorer | None) -> str:

@@ -49,7 +49,7 @@ class Run:
     @cached_property
     def data(self) -> PointCloud | PhotoScene:
         """The input, in its own frame."""
-        return self.source.load(self.config["seed"])
+        return self.source.load(self.config["seed"], self.folder.poses_path)
 
     @cached_property
     def trained(self) -> tuple[torch.nn.Module, Similarity]:
@@ -71,7 +71,7 @@ class Run:
             raise ReconError(f"{self.source.path}: {error}") from error
 
     def reopen(self) -> tuple[torch.nn.Module, Similarity]:
-        """A representation for the fit to load its checkpoint into. Photos are spared the search for a first surface."""
+        """A representation for the fit to load its checkpoint into. Photos need no first surface for that."""
         if isinstance(self.data, PhotoScene):
             state, scene = read_state(self.folder.checkpoint_path), self.data.normalised()
             if (blank := self.method.blank(state, scene, self.device, self.budget)) is not None:

@@ -4,8 +4,8 @@ import hydra
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recon.config_folder import CONFIG_DIR
 from recon.cli.resolvers import register_resolvers
+from recon.config_folder import CONFIG_DIR
 
 
 def folders(*overrides):

@@ -1,27 +1,46 @@
+import operator
+import re
+
 import numpy as np
-import torch
-from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 from tensorboard.util.tensor_util import make_ndarray
 
 from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh
-from recon.training.board import show_mesh
-from recon.training.preview import picture
+from recon.losses.term import LossTerm
+from recon.training.board import layout, show_mesh
 from recon.training.run_folder import RunFolder
+from tests.cli.toy.runs import record, train
 
 
-def test_the_logged_mesh_fits_the_viewers_16_bit_indices(tmp_path):
+def test_the_logged_mesh_fits_the_viewers_floats_and_16_bit_indices(tmp_path):
     knot, folder = ribbed_knot(), RunFolder(tmp_path)
     assert len(knot.vertices) > 2**16
-    show_mesh(folder, Mesh(knot.vertices + 5e6, knot.faces), torch.device("cpu"))
+    show_mesh(folder, Mesh(knot.vertices + 5e6, knot.faces), np.zeros((8, 8, 3), np.uint8))
     events = EventAccumulator(str(folder.tensorboard_path)).Reload()
     assert 2**15 < make_ndarray(events.Tensors("mesh/surface_FACE")[0].tensor_proto).max() < 2**16 - 1
-    assert 0.1 < (np.array(Image.open(folder.preview_path)) < 255).mean() < 0.6
+    assert np.abs(make_ndarray(events.Tensors("mesh/surface_VERTEX")[0].tensor_proto)).max() < 1
 
 
-def test_an_inside_out_mesh_looks_blue():
-    knot = ribbed_knot(120, 12)
-    for faces, is_blue in ((knot.faces, False), (knot.faces[:, ::-1].copy(), True)):
-        red, _, blue = picture(Mesh(knot.vertices, faces), torch.device("cpu"), 64).mean(axis=(0, 1))
-        assert (blue > red) == is_blue
+def test_the_hparams_tab_has_the_typed_settings_and_only_the_latest_scores(tmp_path):
+    for size in (2, 1.1):
+        train(tmp_path, "model.learn=false", f"model.size={size}", f"reference={tmp_path / 'knot.ply'}")
+    events = EventAccumulator(str(tmp_path / "run/tensorboard/result")).Reload()
+    (chamfer,) = events.Scalars("score/chamfer")
+    assert chamfer.value == np.float32(record(tmp_path / "run")["metrics"]["chamfer"])
+    settings = parse_session_start_info_plugin_data(
+        events.PluginTagToContent("hparams")[SESSION_START_INFO_TAG]
+    ).hparams
+    assert settings["model.size"].number_value == 1.1
+    assert (settings["model"].string_value, settings["scene"].string_value) == ("toy", "knot")
+
+
+def test_the_layout_shows_each_loss_once_beside_those_of_its_module():
+    functions = {"patches": operator.neg, "small_patches": operator.abs, "color": np.ones}
+    (charts,) = layout("toy", {name: LossTerm(function=f, weight=1) for name, f in functions.items()}).values()
+    tags = ["loss/total", "loss/patches", "loss/small_patches", "loss/color"]
+    shown = [
+        [tag for tag in tags for pattern in patterns if re.search(pattern, tag)] for _, patterns in charts.values()
+    ]
+    assert shown == [tags[:1], tags[1:3], tags[3:]]

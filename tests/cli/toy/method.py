@@ -9,7 +9,13 @@ from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh, Similarity
 from recon.training.method import Method
 
-CONFIG = (f"--config-dir={Path(__file__).parent / 'configs'}", "model=toy", "device=cpu", "protocol.figures=false")
+CONFIG = (
+    f"--config-dir={Path(__file__).parent / 'configs'}",
+    "model=toy",
+    "device=cpu",
+    "protocol.figures=false",
+    "~report",
+)
 
 
 def knot(size=1.0):
