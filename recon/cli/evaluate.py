@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from recon.cli.app import build, make_paths_absolute, run_app
+from recon.cli.evaluation_record import Evaluation
 from recon.cli.finished_run import open_run
 from recon.config_folder import CONFIG_DIR
 from recon.data.geometry_files import read_geometry
@@ -27,10 +29,14 @@ def _evaluate(cfg: DictConfig) -> float:
     hydra = HydraConfig.get()
     typed_keys = {re.split("[=@]", override.lstrip("+~"))[0] for override in hydra.overrides.task}
     output_dir = Path(hydra.runtime.output_dir)
+    evaluation = Evaluation(output_dir, cfg, list(hydra.overrides.task))
     score = _score_images if hydra.runtime.choices["protocol"] == "images" else _score_surface
-    metrics, headline = score(cfg, typed_keys, output_dir)
+    if not (hydra.mode == RunMode.MULTIRUN and evaluation.resume()):
+        with evaluation.attempt():
+            evaluation.finish(*score(cfg, typed_keys, output_dir))
+    metrics = evaluation.record["metrics"]
     print(f"{summarise(metrics)}\nWritten to {output_dir / 'metrics.json'}")
-    return metrics[headline]
+    return metrics[evaluation.record["headline"]]
 
 
 def _score_images(cfg: DictConfig, typed_keys: set[str], output_dir: Path) -> tuple[dict[str, Any], str]:
@@ -63,6 +69,8 @@ def _score_surface(cfg: DictConfig, typed_keys: set[str], output_dir: Path) -> t
     protocol = build(cfg, "protocol")
     if cfg.trajectory and protocol.name != "tnt":
         raise ReconError(f"protocol={protocol.name} aligns nothing, so it has no use for trajectory=. Drop it.")
+    if cfg.run:
+        protocol = protocol.for_run(run)
     mesh = read_geometry(Path(cfg.mesh))
     return protocol.prepare(required=True).score(mesh, output_dir, source=Path(cfg.mesh)), protocol.headline
 

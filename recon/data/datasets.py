@@ -29,6 +29,7 @@ _LAYOUTS: dict[str, list[tuple[str, str | None]]] = {
     ],
     "tnt": [("{scene}", None)],
     "blendedmvs": [("{scene}", None)],
+    "mip360": [("{scene}", None)],
 }
 
 

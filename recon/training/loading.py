@@ -87,7 +87,9 @@ class TrainedRun:
                 "or data_path=PATH to recon.load."
             )
         stored = config["data"] | ({"path": path} if path else {})
-        data = _rebuild(self.folder, self.code, stored, DataSource, "data").load(config["seed"])
+        data = _rebuild(self.folder, self.code, stored, DataSource, "data").load(
+            config["seed"], poses=self.folder.poses_path
+        )
         trained = stages.get("fit") or stages["checkpoint"]
         if trained["inputs"] != fingerprint(data, [config[key] for key in TRAINING_GROUPS]):
             raise ReconError(

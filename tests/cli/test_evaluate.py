@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -6,12 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from recon.cli.evaluate import main
 from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
 from recon.geometry.writing import write_geometry
 from recon.training.run_folder import RunFolder
 from recon.training.scoring import PointsProtocol
-from tests.evaluation.command import evaluate, refusal
+from tests.evaluation.command import call, evaluate, refusal
 from tests.evaluation.shapes import cube, saved, square
 
 SCRIPT = Path(__file__).parents[2] / "eval.py"
@@ -98,7 +100,20 @@ def test_a_failed_score_leaves_no_earlier_one_behind(run, tmp_path):
     evaluate(tmp_path / "out", f"run={run}", "protocol.figures=true")
     write_geometry(run / "mesh.ply", np.full((1, 3), np.nan))
     assert "not finite" in refusal(tmp_path / "out", f"run={run}")
-    assert not list((tmp_path / "out").iterdir())
+    (record,) = (tmp_path / "out").iterdir()
+    assert json.loads(record.read_text())["status"] == "failed"
+
+
+def test_a_sweep_scores_again_only_what_has_changed(run, tmp_path):
+    def sweep():
+        call(main, "-m", f"hydra.sweep.dir={tmp_path}/out", f"run={run}", "seed=0,1")
+        return [path.stat().st_mtime_ns for path in sorted(tmp_path.glob("out/*/metrics.json"))]
+
+    first = sweep()
+    assert len(first) == 2
+    assert sweep() == first
+    cube(0.9).save(run / "mesh.ply")
+    assert not set(sweep()) & set(first)
 
 
 def test_a_setting_of_another_protocol_is_refused(run, tmp_path):

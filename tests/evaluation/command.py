@@ -1,4 +1,4 @@
-"""Running eval.py inside the test process, which saves importing torch each time."""
+"""Running eval.py, or another command, inside the test process, which saves importing torch each time."""
 
 import json
 import os
@@ -10,13 +10,14 @@ import pytest
 from recon.cli.evaluate import main
 
 
+def call(command, *arguments):
+    with mock.patch.object(sys, "argv", ["command.py", *arguments]), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="0"):
+        return command()
+
+
 def evaluate(output_dir, *overrides):
     """The metrics.json that eval.py writes."""
-    with (
-        mock.patch.object(sys, "argv", ["eval.py", f"hydra.run.dir={output_dir}", *overrides]),
-        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="0"),
-    ):
-        main()
+    call(main, f"hydra.run.dir={output_dir}", *overrides)
     return json.loads((output_dir / "metrics.json").read_text())
 
 

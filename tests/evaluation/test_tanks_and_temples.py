@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from recon.evaluation.registration import fit_similarity, fit_similarity_robustly, iterate_closest_points, transformed
 from recon.evaluation.tanks_and_temples import CropVolume, voxel_means
 from recon.geometry.writing import write_geometry
+from recon.training.run_folder import RunFolder
 from tests.evaluation.command import evaluate, refusal
 from tests.evaluation.shapes import cube, joined, sphere
 
@@ -113,6 +114,18 @@ def test_a_trajectory_brings_any_frame_in(command, tmp_path, is_video):
     write_log(tmp_path / "own.log", centres)
     metrics = evaluate(*command, f"trajectory={tmp_path}/own.log")
     assert (metrics["fscore"], metrics["warnings"]) == (1, [])
+
+
+def test_a_run_brings_the_poses_that_it_recovered(command, tmp_path):
+    cloud = transformed(SCAN, similarity(5))
+    write_geometry(tmp_path / "cloud.ply", cloud)
+    (tmp_path / "run/poses").mkdir(parents=True)
+    RunFolder(tmp_path / "run").write_record({})
+    write_log(tmp_path / "run/poses/trajectory.log", transformed(CAMERAS, similarity(5)))
+    metrics = evaluate(*command, f"run={tmp_path}/run")
+    assert (metrics["fscore"], metrics["protocol"]["trajectory"]) == (1, f"{tmp_path}/run/poses/trajectory.log")
+    with np.load(tmp_path / "out/errors.npz") as errors:  # Back in the cloud's own frame.
+        assert KDTree(cloud).query(errors["points"])[0].max() < 0.01
 
 
 def test_icp_removes_a_small_offset_unless_told_not_to(command, tmp_path):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
@@ -17,6 +17,7 @@ from recon.evaluation.result import Comparison, Result
 from recon.evaluation.surfaces import Surface, is_empty, stored_points
 from recon.files import write_json, write_whole
 from recon.settings import Settings
+from recon.training.run_folder import RunFolder
 
 Evaluate = Callable[[Surface], Result]
 SampleCount = Annotated[int, Field(ge=1, le=20_000_000)]
@@ -36,6 +37,10 @@ class Protocol(Settings):
     scene: str | None = Field(default=None, coerce_numbers_to_str=True)
     seed: NonNegativeInt = 0
     figures: bool = True
+
+    def for_run(self, folder: RunFolder) -> Self:
+        """The protocol for that run's own mesh. The run need not have begun."""
+        return self
 
     def prepare(self, *, required: bool = False) -> "Scorer | None":
         """Read and check the reference. If none is known, return None, or refuse if it is `required`."""

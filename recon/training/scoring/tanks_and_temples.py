@@ -1,5 +1,6 @@
 """protocol=tnt."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -7,8 +8,10 @@ import numpy as np
 from pydantic import PositiveFloat, model_validator
 
 from recon.errors import ReconError
+from recon.evaluation.result import Result
 from recon.evaluation.surfaces import Surface, stored_points
 from recon.geometry.camera_files import read_trajectory
+from recon.training.run_folder import RunFolder
 from recon.training.scoring.protocol import Evaluate, Protocol
 
 _TAUS = {
@@ -31,12 +34,18 @@ class TanksAndTemplesProtocol(Protocol):
     tau: PositiveFloat | None = None
     mesh_points: Literal["vertices", "vertices+centroids"] = "vertices"
     alignment: Literal["official", "none"] = "official"
+    _recovered: Path | None = None  # Where a run keeps the poses that it found itself, in a frame of their own.
 
     @model_validator(mode="after")
     def _check_alignment(self) -> Self:
         if self.trajectory and self.alignment == "none":
             raise ValueError("trajectory= aligns the mesh, which protocol.alignment=none forbids. Drop one.")
         return self
+
+    def for_run(self, folder: RunFolder) -> Self:
+        protocol = self.model_copy()
+        protocol._recovered = folder.poses_path / "trajectory.log"
+        return protocol
 
     def _candidates(self, root: Path, scene: str) -> list[Path]:
         return [root / scene / f"{Path(scene).name}.ply"]
@@ -61,9 +70,16 @@ class TanksAndTemplesProtocol(Protocol):
             if self.trajectory:
                 coarse = _align_trajectory(self.trajectory, path, coarse, self.seed)
         with_centroids = self.mesh_points == "vertices+centroids"
-        return lambda mesh: score_tanks_and_temples(
-            mesh, cropped, volume, coarse, tau=tau, with_centroids=with_centroids
-        )
+
+        def evaluate(mesh: Surface) -> Result:
+            start, details = coarse, {}
+            if coarse is not None and not self.trajectory and self._recovered and self._recovered.exists():
+                start = _align_trajectory(self._recovered, path, coarse, self.seed)
+                details = {"trajectory": str(self._recovered)}
+            result = score_tanks_and_temples(mesh, cropped, volume, start, tau=tau, with_centroids=with_centroids)
+            return replace(result, details=result.details | details)
+
+        return evaluate
 
 
 def _align_trajectory(trajectory: Path, scan: Path, colmap_to_scan: np.ndarray, seed: int) -> np.ndarray:

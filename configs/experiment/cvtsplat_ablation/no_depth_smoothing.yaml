@@ -1,0 +1,3 @@
+# @package _global_
+loss:
+  depth_smoothness: {weight: 0}

@@ -1,0 +1,3 @@
+# @package _global_
+loss:
+  normal_smoothness: {weight: 0}

@@ -1,0 +1,3 @@
+# @package _global_
+loss:
+  structure: {weight: 0}

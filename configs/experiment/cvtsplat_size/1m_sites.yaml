@@ -1,0 +1,3 @@
+# @package _global_
+model:
+  last_sites: 1000000

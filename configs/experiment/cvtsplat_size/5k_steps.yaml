@@ -1,0 +1,3 @@
+# @package _global_
+trainer:
+  max_steps: 5000

@@ -1,0 +1,132 @@
+"""The jobs of a sweep: those that left a record, and those that were only planned."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from recon.errors import ReconError
+
+_SCENE_KEYS = ("data.scene", "data.path", "reference")
+# These belong to a scene or to the machine, and so do not tell one row from another.
+_NOT_OF_A_ROW = {*_SCENE_KEYS, "seed", "data.root", "data.bounds", "protocol.root", "protocol.tau", "viewer"}
+_VARIANT_KEYS = ("variant", "cull", "mesh_points", "alignment", "level", "mask_erosion")
+_TIMED_STAGES = ("initialise", "fit", "mesh")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One row, scene and seed.
+
+    Attributes:
+        typed: Its overrides, by key.
+        status: finished, failed, unfinished, or missing if it left no record.
+        facts: What its record adds to `typed`: the model, the dataset and the protocol.
+        values: The scores, `seconds` and `memory_gb` of a finished job.
+        variant: The protocol's settings that scores cannot be compared across, each as KEY=VALUE.
+    """
+
+    typed: dict[str, str]
+    status: str = "missing"
+    facts: dict[str, str] = field(default_factory=dict)
+    values: dict[str, float] = field(default_factory=dict)
+    variant: tuple[str, ...] = ()
+    device: str = ""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def row(self) -> tuple[tuple[str, str], ...]:
+        return tuple(sorted((key, value) for key, value in self.typed.items() if key not in _NOT_OF_A_ROW))
+
+    @property
+    def scene(self) -> str:
+        return next((self.typed[key] for key in _SCENE_KEYS if key in self.typed), "")
+
+    @property
+    def seed(self) -> str:
+        return self.typed.get("seed", "0")
+
+
+def read_jobs(folder: Path) -> list[Job]:
+    """Every job under a folder: first those that its sweeps planned, then the records, oldest first."""
+    if not folder.is_dir():
+        raise ReconError(f"{folder} is not a folder. Give the hydra.sweep.dir of a sweep, such as outputs/sweep.")
+    planned = [job for path in sorted(folder.rglob("multirun.yaml")) for job in _planned_in(path)]
+    return [*planned, *read_records(folder).values()]
+
+
+def read_records(folder: Path) -> dict[Path, Job]:
+    """The jobs that left a record under a folder, oldest first."""
+    paths = (path for name in ("run.json", "evaluation.json") for path in folder.rglob(name))
+    return {path: _read(path) for path in sorted(paths, key=lambda path: path.stat().st_mtime)}
+
+
+def planned_jobs(overrides: Iterable[str]) -> list[Job]:
+    """The jobs of `train.py -m OVERRIDES`."""
+    sweep = OverridesParser.create().parse_overrides([item for item in overrides if not is_for_hydra(item)])
+    return [Job(dict(map(_parse, job))) for batch in BasicSweeper.split_arguments(sweep, None) for job in batch]
+
+
+def is_for_hydra(argument: str) -> bool:
+    return argument.lstrip("+~").startswith(("hydra.", "hydra/", "-"))
+
+
+def _planned_in(path: Path) -> list[Job]:
+    try:
+        hydra = yaml.safe_load(path.read_bytes())["hydra"]
+        is_grid = hydra["job"]["name"] == "train" and hydra["sweeper"]["_target_"].endswith("BasicSweeper")
+        swept = [f"{key}={value}" for key, value in (hydra["sweeper"].get("params") or {}).items()]
+        by_key = {item.partition("=")[0]: item for item in (*swept, *hydra["overrides"]["task"])}
+        return planned_jobs(by_key.values()) if is_grid else []
+    except (HydraException, yaml.YAMLError, KeyError, TypeError):
+        return []  # Such as glob(*), which needs the configs. Gaps among the records are still marked.
+
+
+@cache
+def _parse(override: str) -> tuple[str, str]:
+    parsed = OverridesParser.create().parse_override(override)
+    value = parsed.value()
+    text = value if isinstance(value, str) else parsed.get_value_element_as_str()
+    return (f"~{parsed.key_or_group}" if parsed.is_delete() else parsed.key_or_group), text
+
+
+def _read(path: Path) -> Job:
+    try:
+        return _job_of(json.loads(path.read_bytes()))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, HydraException) as error:
+        raise ReconError(
+            f"{path} is damaged, or is not a record of recon. Remove its folder from the sweep."
+        ) from error
+
+
+def _job_of(record: dict[str, Any]) -> Job:
+    config = record["config"]
+    if "overrides" in record:
+        typed = dict(map(_parse, record["overrides"]))
+    else:  # A record from before the overrides were kept.
+        scene = config["data"]["scene"] or config["data"]["path"]
+        typed = {"model": config["model"]["name"], "data.scene": str(scene), "seed": str(config["seed"])}
+    facts = {group: str(name) for group, name in record.get("choices", {}).items() if name}
+    facts |= {group: str(config[group]["name"]) for group in ("model", "protocol") if group in config}
+    if record["status"] != "finished":
+        return Job(typed, "failed" if record["status"] == "failed" else "unfinished", facts)
+
+    metrics = record.get("metrics", {})
+    values = {key: float(value) for key, value in metrics.items() if isinstance(value, int | float)}
+    if seconds := record.get("seconds"):
+        values["seconds"] = sum(seconds.get(stage, 0) for stage in _TIMED_STAGES)
+    if memory := record.get("peak_memory_gb"):
+        values["memory_gb"] = float(memory.get("gpu", memory["host"]))
+    protocol = metrics.get("protocol", {})
+    variant = [f"{key}={protocol[key]}" for key in _VARIANT_KEYS if key in protocol]
+    if views := [group for group in ("training", "held_out") if protocol.get(f"num_{group}")]:
+        variant.append(f"views={'+'.join(views)}")
+    warnings = tuple(map(str, metrics.get("warnings", ())))
+    return Job(typed, "finished", facts, values, tuple(variant), str(record.get("device", "")), warnings)
