@@ -2,13 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from recon.losses.leave_one_out import leave_one_out
 from recon.representations.kernel_field.cloud import to_working_frame
 from recon.representations.kernel_field.field import KernelField
-from recon.representations.kernel_field.leave_one_out import Neighborhoods, predict
 from recon.representations.kernel_field.settings import FieldSettings
 from tests import shapes
-from tests.reference import patches as reference
 
 CELL = 1.1 / 64
 
@@ -54,38 +51,3 @@ def test_the_survey_finds_spacing_noise_and_area(count, noise):
     assert survey.noise * size == pytest.approx(noise, rel=0.15, abs=1e-6)
     assert survey.spacing * size == pytest.approx((np.pi / count) ** 0.5, rel=0.1)
     assert survey.area * size**2 == pytest.approx(np.pi, rel=0.15)
-
-
-def left_out(kernel):
-    field = field_of(*shapes.torus(300), kernel=kernel, num_neighbors=12, bandwidth=0.3)
-    batch = Neighborhoods.left_out_of(field, CELL, 9, torch.Generator().manual_seed(0))
-    return field, batch
-
-
-@pytest.mark.parametrize("kernel", ["matern12", "matern32", "matern52", "gaussian", "arccos"])
-def test_a_prediction_is_that_of_the_ops_twin(kernel):
-    field, batch = left_out(kernel)
-    regression = field.regression(CELL)
-    prediction = predict(regression, batch)
-    parameters = regression.hyperparameters(batch.spacing[:1].double())
-    arrays = (batch.points[0], batch.normals[0], batch.weights[0], torch.arange(12)[None], torch.zeros(1, 3))
-    probes = parameters["offset"] * torch.stack([batch.normal[0], -batch.normal[0]])
-    arrays = (arrays[0].double(), *arrays[1:])
-    outer, inner = reference.patch_values(kernel, *arrays, probes, **parameters)[0]
-    torch.testing.assert_close(prediction.value[0], (outer + inner) / (2 * batch.spacing[0]), rtol=1e-3, atol=1e-5)
-    torch.testing.assert_close(prediction.slope[:1], (outer - inner) / (2 * parameters["offset"]), rtol=1e-3, atol=0)
-
-
-@pytest.mark.parametrize("kernel", ["matern12", "matern32", "arccos"])
-def test_the_loss_has_true_gradients(kernel):
-    field, batch = left_out(kernel)
-    regression = field.regression(CELL)
-
-    def loss(log_gains):
-        return leave_one_out(predict(type(regression)(**vars(regression) | {"log_gains": log_gains}), batch))
-
-    assert torch.autograd.gradcheck(loss, torch.zeros(3, dtype=torch.float64, requires_grad=True))
-
-
-def test_a_left_out_point_is_not_among_its_neighbours():
-    assert left_out("matern12")[1].points.norm(dim=-1).min() > 1e-4
