@@ -24,7 +24,7 @@ def chromium(*flags, **settings):
         arguments = [*_QUIET, _LOOPBACK_ONLY, "--enable-unsafe-swiftshader", *flags]
         browser = driver.chromium.launch(executable_path=program, args=arguments)
         page = browser.new_context(**{"viewport": {"width": 640, "height": 480}, **settings}).new_page()
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(60_000)
         yield page
         browser.close()
 
