@@ -7,6 +7,8 @@ path: null # orbit: round the scene. through: a flight through `views`. Or a tra
 frames: 60 # Of path=orbit and path=through.
 up: auto # Of the orbit: x, y, z, -x, -y or -z. By default as the cameras were held, or else y.
 width: null # In pixels. By default that of the photos at the end of training.
+viewer: false # Show the run in the browser, and write no frames.
+viewer_address: 127.0.0.1:8080 # Loopback. 0.0.0.0:8080 opens it to the network, with no password.
 
 hydra:
   job:
@@ -21,5 +23,6 @@ hydra:
         render.py run=RUN_DIR path=orbit frames=120 width=1280
         render.py run=RUN_DIR path=through views=[NAME,NAME,NAME]
         render.py run=RUN_DIR path=transforms.json
+        render.py run=RUN_DIR viewer=true
 
       $CONFIG

@@ -9,6 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from recon.cli.app import make_paths_absolute, run_app
 from recon.cli.finished_run import open_run
 from recon.training.frames import Frames
+from recon.training.viewer import Viewer
 
 
 def main() -> None:
@@ -19,6 +20,10 @@ def _render(cfg: DictConfig) -> None:
     make_paths_absolute(cfg)
     settings = OmegaConf.to_container(OmegaConf.masked_copy(cfg, list(Frames.model_fields)), resolve=True)
     frames, run = Frames(**cast(dict[str, Any], settings)), open_run(cfg)
+    if cfg.viewer:
+        with Viewer(cfg.viewer_address, title=run.folder.path.name) as viewer:
+            viewer.serve(run.load(cfg.device))
+        return
     output_dir = Path(HydraConfig.get().runtime.output_dir)
     count = frames.write(run.load(cfg.device), output_dir)
     print(f"Wrote the colour, depth and normals of {count} frames to {output_dir}")

@@ -31,13 +31,19 @@ def orbit(
     return [replace(camera, center=middle - distance * camera.rotation[2], focal=focal) for camera in framing]
 
 
-def through(cameras: Sequence[Camera], count: int) -> list[Camera]:
-    """A smooth flight from the first of two or more cameras through each to the last, with the first one's lens."""
+def through(bounds: Bounds, cameras: Sequence[Camera], count: int) -> list[Camera]:
+    """A smooth flight from the first of two or more cameras through each to the last, with the first one's lens.
+
+    It swings round what the cameras look at, where a straight line would cut through it.
+    """
     from scipy.interpolate import PchipInterpolator
     from scipy.spatial.transform import Rotation, RotationSpline
 
     keys, times = np.arange(len(cameras)), np.linspace(0, len(cameras) - 1, count)
-    centers = PchipInterpolator(keys, [camera.center for camera in cameras])(times)
+    reaches = [max(camera.project((bounds.lower + bounds.upper) / 2)[1], 0) for camera in cameras]
+    aims = [
+        [*camera.center + reach * camera.rotation[2], reach] for camera, reach in zip(cameras, reaches, strict=True)
+    ]
     rotations = RotationSpline(keys, Rotation.from_matrix([camera.rotation.T for camera in cameras]))(times)
-    poses = zip(rotations.inv().as_matrix(), centers, strict=True)
-    return [replace(cameras[0], rotation=rotation, center=center) for rotation, center in poses]
+    poses = zip(rotations.inv().as_matrix(), PchipInterpolator(keys, aims)(times), strict=True)
+    return [replace(cameras[0], rotation=rotation, center=aim[:3] - aim[3] * rotation[2]) for rotation, aim in poses]

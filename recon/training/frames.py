@@ -80,7 +80,7 @@ class Frames(Settings):
         if self.path == "through":
             if len(cameras) < 2:
                 raise ReconError("path=through needs two views or more. Give them in order, as views=[A,B,C].")
-            return _numbered(through(cameras, self.frames))
+            return _numbered(through(model.bounds, cameras, self.frames))
         return dict(zip(names, cameras, strict=True))
 
     def _sized(self, camera: Camera) -> Camera:

@@ -13,9 +13,14 @@ BOUNDS = Bounds(MIDDLE - [1, 0.5, 0.2], MIDDLE + [1, 0.5, 0.2], "test")  # noqa:
 @given(st.integers(2, 9), st.integers(1, 4))
 def test_a_flight_passes_through_each_camera(count, steps):
     cameras = orbit_cameras(MIDDLE, 1, count, (64, 48))
-    for flown, camera in zip(through(cameras, (count - 1) * steps + 1)[::steps], cameras, strict=True):
+    for flown, camera in zip(through(BOUNDS, cameras, (count - 1) * steps + 1)[::steps], cameras, strict=True):
         np.testing.assert_allclose(flown.rotation, camera.rotation, atol=1e-9)
         np.testing.assert_allclose(flown.center, camera.center, atol=1e-6, rtol=0)
+
+
+def test_a_flight_between_opposite_cameras_goes_round_the_scene():
+    flight = through(BOUNDS, orbit_cameras(MIDDLE, 1, 2, (64, 48)), 9)
+    np.testing.assert_allclose([camera.project(MIDDLE)[1] for camera in flight], 3)
 
 
 def test_an_orbit_is_level_and_keeps_the_cameras_distance():

@@ -1,0 +1,7 @@
+# @package _global_
+loss:
+  indecision:
+    _target_: recon.losses.term.LossTerm
+    function: my_research.losses.indecision
+    weight: [0, 0.01] # Rising over the run.
+    options: {power: 2}

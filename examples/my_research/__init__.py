@@ -1,0 +1,1 @@
+"""A loss, a dataset and a representation that live outside recon. docs/extending.md walks through them."""

@@ -1,0 +1,32 @@
+"""The base for a dataset of posed photos in a layout of the user's own."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Literal
+
+from recon.data.photos.capture import Capture
+from recon.data.photos.scene import read_photo_scene
+from recon.data.source import DataSource
+from recon.geometry import PhotoScene
+
+
+class PhotoSource(DataSource):
+    """Its photos are checked, undistorted, held out and bounded as those of the built-in layouts are."""
+
+    @abstractmethod
+    def read_capture(self) -> Capture:
+        """The frames of the scene at `path`. No photo needs to be opened."""
+
+    @property
+    def kind(self) -> Literal["object", "scene"]:
+        is_masked = self.masks and any(frame.mask or frame.masked_photo for frame in self.read_capture().frames)
+        return "object" if is_masked else "scene"
+
+    @property
+    def lacks_poses(self) -> bool:
+        return False
+
+    def load(self, seed: int, poses: Path | None = None) -> PhotoScene:
+        assert self.path is not None
+        options = self.model_dump(include={"masks", "bounds", "hold_out_every", "skip_missing"})
+        return read_photo_scene(self.path, self.read_capture(), **options)
