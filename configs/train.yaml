@@ -13,6 +13,8 @@ seed: 0
 device: auto # cpu or cuda
 memory_gb: null # The most that the work may take on the device. By default all that it has.
 reference: null # The true surface. When it is known, the run scores itself.
+viewer: false # A live view in the browser, during the run and after it.
+viewer_address: 127.0.0.1:8080 # Loopback. 0.0.0.0:8080 opens it to the network, with no password.
 
 trainer:
   _target_: recon.training.trainer_settings.TrainerSettings
@@ -25,10 +27,10 @@ hydra:
   output_subdir: null # run.json holds the resolved config.
   run:
     # New settings for the later stages continue the same run.
-    dir: outputs/${model.name}/${label:${data.scene},${data.path}}-${digest_without:meshing,protocol,reference,export,report,viewer,device,memory_gb}
+    dir: outputs/${model.name}/${label:${data.scene},${data.path}}-${digest_without:meshing,protocol,reference,export,report,viewer,viewer_address,device,memory_gb}
   sweep:
     dir: outputs/sweep
-    subdir: ${model.name}/${label:${data.scene},${data.path}}${typed_settings:}-${digest_without:viewer}
+    subdir: ${model.name}/${label:${data.scene},${data.path}}${typed_settings:}-${digest_without:viewer,viewer_address}
   job_logging:
     formatters:
       plain:

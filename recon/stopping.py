@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,6 +76,17 @@ def deferred() -> Iterator[None]:
         yield
     finally:
         _state.is_deferred = False
+
+
+@contextmanager
+def until_ctrl_c() -> Iterator[None]:
+    """For a block that the user is meant to end with Ctrl-C, which is then no failure."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def is_asked() -> bool:

@@ -93,7 +93,7 @@ def _summary_of_sweep() -> Iterator[None]:
     finally:
         summary, is_complete = Sweep.current.close() if Sweep.current else ("", True)
         if summary:
-            print(summary)
+            print(summary, flush=True)
     if not is_complete:
         sys.exit("Error: Not all jobs finished. The same command does only what is left.")
 

@@ -20,6 +20,7 @@ _MODELS = {"points": "kernel_field", "object": "cvt", "scene": "sparse_voxels"} 
 _DEFAULT_MODEL = "kernel_field"  # What configs/model/auto.yaml holds.
 _INPUT_KEYS = ("data", "model", "experiment")
 _PATH_KEYS = ("data.root", "data.path", "reference", "mesh", "run", "trajectory", "prior.path")
+_PATH_KEYS += ("model.weights", "model.split.root")
 
 
 @contextmanager

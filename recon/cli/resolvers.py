@@ -11,8 +11,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from recon.data.datasets import dataset_file
 
-# These name the model and the input, which a folder's name shows anyway, or are paths.
-_UNNAMED = {"model", "data", "data.path", "data.root", "data.scene", "reference", "run", "mesh", "trajectory", "viewer"}
+# A folder's name shows the model and the input anyway, and the rest are paths or change no result.
+_UNNAMED = {"model", "data", "data.path", "data.root", "data.scene", "reference", "run", "mesh", "trajectory"}
+_UNNAMED |= {"device", "viewer", "viewer_address"}
 
 
 def register_resolvers() -> None:

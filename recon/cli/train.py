@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import shlex
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from pydantic import Field, PositiveFloat
 
+from recon import stopping
 from recon.cli.app import build, make_paths_absolute, run_app
 from recon.config_folder import CONFIG_DIR
 from recon.settings import Settings
 from recon.training.run_folder import RunFolder
 from recon.training.stages import Stages
+from recon.training.viewer import Viewer
 
 if TYPE_CHECKING:
     from recon.training.run import Run
 
 _GROUPS = ("model", "loss", "trainer", "meshing", "protocol", "data")
-_OUTPUTS = ("export", "report")
 
 
 class _TopLevel(Settings):
@@ -28,6 +32,8 @@ class _TopLevel(Settings):
     device: Literal["auto", "cpu", "cuda"]
     seed: int = Field(ge=0, lt=2**32)
     memory_gb: PositiveFloat | None
+    viewer: bool
+    viewer_address: str = Field(coerce_numbers_to_str=True)
 
 
 def main() -> None:
@@ -36,19 +42,29 @@ def main() -> None:
 
 def _train(cfg: DictConfig) -> float | None:
     make_paths_absolute(cfg)
-    _TopLevel(**{key: cfg[key] for key in _TopLevel.model_fields})
-    for group in (
-        *_GROUPS,
-        *(group for group in _OUTPUTS if group in cfg),
-    ):  # Mistakes are reported before the slow imports.
+    top = _TopLevel(**{key: cfg[key] for key in _TopLevel.model_fields})
+    for group in (*_GROUPS, *_outputs(cfg)):  # Mistakes are reported before the slow imports.
         build(cfg, group)
-
-    from recon.training.pipeline import complete
-
     hydra = HydraConfig.get()
     folder = RunFolder(Path(hydra.runtime.output_dir))
-    with folder.claimed():
-        return complete(_assemble(cfg, folder), needs_score=hydra.runtime.choices["hydra/sweeper"] != "basic")
+
+    with Viewer(top.viewer_address, folder.path.name) if top.viewer else nullcontext() as viewer:
+        from recon.training.pipeline import complete
+
+        with folder.claimed():
+            run = _assemble(cfg, folder)
+            if viewer:
+                run.on_step = lambda step: viewer.step(run.model, step, run.trainer.max_steps)
+            score = complete(run, needs_score=hydra.runtime.choices["hydra/sweeper"] != "basic")
+        if viewer and hydra.mode == RunMode.RUN:
+            with stopping.until_ctrl_c():
+                viewer.serve(replace(run.model, saved_mesh=lambda: run.mesh))
+    return score
+
+
+def _outputs(cfg: DictConfig) -> list[str]:
+    """`~export` and `~report` drop one."""
+    return [group for group in ("export", "report") if group in cfg]
 
 
 def _assemble(cfg: DictConfig, folder: RunFolder) -> Run:
@@ -73,7 +89,7 @@ def _assemble(cfg: DictConfig, folder: RunFolder) -> Run:
         trainer=build(cfg, "trainer"),
         meshing=build(cfg, "meshing"),
         protocol=build(cfg, "protocol"),
-        outputs={group: build(cfg, group) for group in _OUTPUTS if group in cfg},
+        outputs={group: build(cfg, group) for group in _outputs(cfg)},
     )
 
 

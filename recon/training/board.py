@@ -14,7 +14,7 @@ from recon.losses.term import LossTerm
 from recon.training.preview import simplified
 from recon.training.run_folder import RunFolder
 
-_MAX_BROWSER_VERTICES = 2**16 - 1  # TensorBoard's viewer keeps indices in 16 bits, and garbles a larger mesh.
+_MAX_BROWSER_VERTICES = 25_000  # TensorBoard is slow to write a mesh, and garbles one of 2^16 vertices or more.
 _PATHS = ("data.path", "data.root", "data.scene", "reference")  # The column `scene` stands for them.
 
 

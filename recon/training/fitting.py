@@ -67,8 +67,8 @@ class _SaveAndStop(Callback):
 
 
 class _Progress(Callback):
-    def __init__(self, max_steps: int) -> None:
-        self._bar = progress_bar("Fitting", "steps", max_steps)
+    def __init__(self, max_steps: int, on_step: Callable[[int], None]) -> None:
+        self._bar, self._on_step = progress_bar("Fitting", "steps", max_steps), on_step
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         # Lightning logs by this count, which a restart can leave one off.
@@ -76,6 +76,7 @@ class _Progress(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self._bar.update(trainer.global_step - self._bar.n)
+        self._on_step(trainer.global_step)
 
     def on_train_end(self, *_: Any) -> None:
         self._bar.close()
@@ -104,7 +105,7 @@ def fit(run: Run, learner: Learner, on_save: Callable[[], None]) -> None:
             default_root_dir=folder.path,
             logger=logger,
             log_every_n_steps=max(max_steps // 200 // learner.steps_per_batch, 1) * learner.steps_per_batch,
-            callbacks=[_Progress(max_steps), _SaveAndStop(folder.checkpoint_path, max_steps, on_save)],
+            callbacks=[_Progress(max_steps, run.on_step), _SaveAndStop(folder.checkpoint_path, max_steps, on_save)],
             # Under SLURM, Lightning would otherwise count the tasks and resume checkpoints of its own.
             plugins=[_WholeCheckpoints(run.trained[1]), LightningEnvironment()],
             limit_val_batches=0,

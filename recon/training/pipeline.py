@@ -31,7 +31,7 @@ def complete(run: Run, *, needs_score: bool = False) -> float | None:
     with stages.attempt():
         _find_poses(run)
         with stages.timed("read"):
-            scorer = run.protocol.prepare(required=needs_score)
+            scorer = run.protocol.for_run(run.folder).prepare(required=needs_score)
             fitted = fingerprint(run.data, [run.config[group] for group in TRAINING_GROUPS])
         files = {name: output.files(run.data) for name, output in run.outputs.items()}
         _protect_files(run, files)

@@ -1,5 +1,6 @@
 """What the stages of a run share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,7 @@ from recon.training.outputs import Output
 from recon.training.run_folder import RunFolder
 from recon.training.scoring import Protocol
 from recon.training.stages import Stages
+from recon.training.trained_model import TrainedModel
 from recon.training.trainer_settings import TrainerSettings
 
 
@@ -41,6 +43,7 @@ class Run:
     meshing: MeshingSettings
     protocol: Protocol
     outputs: dict[str, Output]
+    on_step: Callable[[int], None] = lambda step: None  # Called with the number of steps that are done.
 
     @cached_property
     def budget(self) -> MemoryBudget:
@@ -55,6 +58,11 @@ class Run:
     def trained(self) -> tuple[torch.nn.Module, Similarity]:
         """The representation, and the map from the input's frame into its working frame."""
         return restore(self.method, self.folder, lambda: self.data, self.device, self.budget)
+
+    @cached_property
+    def model(self) -> TrainedModel:
+        """The representation as `recon.load` gives it, also while it trains."""
+        return TrainedModel(self.method, *self.trained, self.meshing, self.budget)
 
     @cached_property
     def mesh(self) -> Mesh:

@@ -38,11 +38,12 @@ def jobs(cluster):
     folder, train = cluster.folder, (sys.executable, SCRIPT, *toy_arguments(cluster.folder))
     launcher = ("hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1", "hydra.launcher.signal_delay_s=60")
     slow_fit = ("model.trouble=dawdle", "trainer.max_steps=399", "seed=0,-1")
-    sweep = cluster.start(*train, "-m", *launcher, *slow_fit, f"hydra.sweep.dir={folder / 'sweep'}")
+    sweep = cluster.start(*train[:2], "-m", *train[2:], *launcher, *slow_fit, f"hydra.sweep.dir={folder / 'sweep'}")
     slow_mesh = ("model.learn=false", "model.trouble=dawdle", "model.when=mesh", f"hydra.run.dir={folder / 'batch'}")
     batch = cluster.submit("batch", (*train, *slow_mesh), "--signal=USR1@60", "--time=240")
     try:
-        run = wait_for(lambda: next(folder.glob("sweep/toy/*seed_0*"), None))
+        run = wait_for(lambda: sweep.poll() or next(folder.glob("sweep/toy/*seed_0*"), None))
+        assert sweep.poll() is None, sweep.stdout.read()
         wait_for(lambda: has_begun(run, "fit") and has_begun(folder / "batch", "mesh"))
         task = f"{next(folder.glob('sweep/.submitit/*_0')).name}"
         # A short limit from the start would hit a busy machine's jobs while they import, and then their second attempt.

@@ -19,7 +19,7 @@ def test_the_logged_mesh_fits_the_viewers_floats_and_16_bit_indices(tmp_path):
     assert len(knot.vertices) > 2**16
     show_mesh(folder, Mesh(knot.vertices + 5e6, knot.faces), np.zeros((8, 8, 3), np.uint8))
     events = EventAccumulator(str(folder.tensorboard_path)).Reload()
-    assert 2**15 < make_ndarray(events.Tensors("mesh/surface_FACE")[0].tensor_proto).max() < 2**16 - 1
+    assert 2**13 < make_ndarray(events.Tensors("mesh/surface_FACE")[0].tensor_proto).max() < 2**16 - 1
     assert np.abs(make_ndarray(events.Tensors("mesh/surface_VERTEX")[0].tensor_proto)).max() < 1
 
 
