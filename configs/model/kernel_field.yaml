@@ -1,7 +1,8 @@
 # @package _global_
 # A local kernel field. preset=paper is VKSR as published; null takes a value from the data.
 defaults:
-  - /loss: [leave_one_out]
+  - /loss: [leave_one_out, normal_agreement, occupancy]
+  - /decoder: builtin
 
 model:
   _target_: recon.training.kernel_field_method.KernelFieldMethod
@@ -16,9 +17,13 @@ model:
   points_per_solve: ${by_preset:{draft:10,standard:6,fine:4}} # The most that share a solve.
   search: ${neighbors}
 
-  learn: false # Learn factors on the bandwidth and the ridge, from points that are left out.
-  learning_rate: 0.1
-  batch_size: 256
+  learn: false # Learn corrections of the points, and factors on the bandwidth and the ridge, from points that are left out.
+  network: ${decoder} # What predicts the corrections. null learns the factors alone.
+  weights: null # The folder of a run whose network and factors to use, or to go on from.
+  split: null # Learn across many shapes instead: see kernel_field_shapenet.yaml.
+  learning_rate: 0.03 # Of the factors.
+  network_learning_rate: 0.03
+  batch_size: 256 # Points that are predicted in a step.
 
 trainer:
   max_steps: 150

@@ -1,4 +1,4 @@
-"""How far the surface passes from points that it was not fitted to."""
+"""How well a field agrees with points and occupancies that it was not fitted to."""
 
 from __future__ import annotations
 
@@ -8,18 +8,48 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class FieldAtPoints(Protocol):
-    @property
-    def value(self) -> Tensor: ...
+class FieldAtTargets(Protocol):
+    """See `recon.training.field_exercises.Prediction`."""
 
     @property
-    def slope(self) -> Tensor: ...
+    def distance(self) -> Tensor: ...
+
+    @property
+    def gradient(self) -> Tensor: ...
+
+    @property
+    def normal(self) -> Tensor: ...
+
+    @property
+    def noise(self) -> Tensor: ...
+
+    @property
+    def probe_distance(self) -> Tensor: ...
+
+    @property
+    def is_inside(self) -> Tensor: ...
 
 
-def leave_one_out(prediction: FieldAtPoints) -> Tensor:
-    """The mean of log(1 + distance), where the distance of [B] points is estimated as value / slope.
+def leave_one_out(prediction: FieldAtTargets) -> Tensor:
+    """The mean of log(1 + distance) over [B] points. The logarithm keeps a few points on thin parts from deciding.
 
-    The value alone would reward a flat field, and the logarithm keeps a few points on thin parts from deciding.
+    Within the points' noise the distance counts squared, which averages that noise out fastest.
     """
-    slope = prediction.slope.clamp_min(0.1 * prediction.slope.detach().abs().median() + 1e-12)
-    return (prediction.value / slope).abs().log1p().mean()
+    softening = prediction.noise + 1e-4
+    return (prediction.distance.hypot(softening) - softening).log1p().mean()
+
+
+def normal_agreement(prediction: FieldAtTargets) -> Tensor:
+    """The mean of 1 - |cos| between the field's gradients and the [B] points' normals, whatever their signs."""
+    along = (prediction.gradient * prediction.normal).sum(-1).abs()
+    return (1 - along / prediction.gradient.norm(dim=-1).clamp_min(1e-12)).mean()
+
+
+def occupancy(prediction: FieldAtTargets, softness: float = 0.1) -> Tensor | None:
+    """The cross-entropy of the sides of [M] probes, where a distance of `softness` spacings is a logit of 1."""
+    from torch.nn.functional import binary_cross_entropy_with_logits
+
+    if not len(prediction.is_inside):
+        return None
+    logits = -prediction.probe_distance.tanh() / softness  # Bounded, as a first-order distance can be anything.
+    return binary_cross_entropy_with_logits(logits, prediction.is_inside.to(logits.dtype))

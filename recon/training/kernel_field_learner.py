@@ -3,53 +3,62 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from recon.losses.term import LossTerm
-from recon.meshing.settings import GRID_SIDE, MeshingSettings
 from recon.representations.kernel_field.field import KernelField
-from recon.representations.kernel_field.leave_one_out import Neighborhoods, predict
+from recon.training.field_exercises import leave_out, predict
+from recon.training.kernel_field_method import KernelFieldMethod
 from recon.training.learner import Learner
+from recon.training.split_exercises import SplitExercises
 
-_NUM_LEFT_OUT = 8192
+_GAIN_NAMES = ("gain/bandwidth", "gain/position_ridge", "gain/normal_ridge")
 
 
 class KernelFieldLearner(Learner):
-    """Learns factors on the bandwidth and the two ridges, by predicting points that were left out."""
+    """Learns the field's gains and corrector, from points that are left out of its cloud or from a split's shapes."""
 
     representation: KernelField
 
     def __init__(
-        self, field: KernelField, losses: dict[str, LossTerm], seed: int, learning_rate: float, batch_size: int
+        self,
+        field: KernelField,
+        losses: dict[str, LossTerm],
+        seed: int,
+        method: KernelFieldMethod,
+        split: SplitExercises | None,
     ) -> None:
         super().__init__(field, losses)
-        self.seed, self.learning_rate, self.batch_size = seed, learning_rate, batch_size
-        # Not the run's own resolution: meshing again at another must not need training again.
-        self.cell_size = GRID_SIDE / MeshingSettings().resolution_for(field.survey.feature_size)
-
-    def on_fit_start(self) -> None:
-        generator = torch.Generator().manual_seed(self.seed)
-        self.left_out = Neighborhoods.left_out_of(self.representation, self.cell_size, _NUM_LEFT_OUT, generator)
+        self.seed, self.method, self.split = seed, method, split
 
     def train_dataloader(self) -> Iterator[int]:
         return itertools.count(self.global_step)
 
     def training_step(self, _: int) -> Tensor:
-        generator = self.generator("cpu")
-        batch = self.left_out[torch.randperm(len(self.left_out), generator=generator)[: self.batch_size]]
-        gains = self.representation.log_gains.detach().exp()
-        self.log_dict(dict(zip(("gain/bandwidth", "gain/position_ridge", "gain/normal_ridge"), gains, strict=True)))
-        return self.total_loss(predict(self.representation.regression(self.cell_size), batch))
+        field, count, generator = self.representation, self.method.batch_size, self.generator("cpu")
+        exercise = (
+            self.split.draw(self.global_step, count, generator) if self.split else leave_out(field, count, generator)
+        )
+        if self.is_logging:
+            self.log_dict(dict(zip(_GAIN_NAMES, field.log_gains.detach().exp(), strict=True)))
+        return self.total_loss(predict(field, exercise))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), self.learning_rate, eps=1e-12)
+        field = self.representation
+        groups = [{"params": [field.log_gains], "peak": self.method.learning_rate}]
+        if field.corrector is not None:
+            groups.append({"params": list(field.corrector.parameters()), "peak": self.method.network_learning_rate})
+        return torch.optim.Adam(groups, eps=1e-12)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        optimizer.param_groups[0]["lr"] = self.learning_rate * math.cos(math.pi / 2 * self.progress) ** 2
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak"] * math.cos(math.pi / 2 * self.progress) ** 2
 
-    def on_train_batch_end(self, *_: object) -> None:
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        super().optimizer_step(*arguments, **options)
         # Float64 would follow a far wider kernel than the float32 op can solve.
         with torch.no_grad():
             self.representation.log_gains[0].clamp_(-math.log(10), math.log(3))

@@ -1,0 +1,7 @@
+# Counts only on shapes of a split that have a points.npz.
+occupancy:
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.leave_one_out.occupancy
+  weight: 0.3
+  options:
+    softness: 0.1 # In point spacings.

@@ -1,0 +1,52 @@
+"""How well a mesh's deviations rank and bound its true errors, on samples of meshes with a hole cut in them.
+
+python -m experiments.benchmark_uncertainty MESH...
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import spearmanr
+
+import recon
+from experiments.measuring import noisy_samples
+from recon.data.geometry_files import read_geometry
+from recon.evaluation.distances import SurfaceIndex
+from recon.geometry import Mesh, Similarity
+
+_HOLE_RADIUS = 0.1  # Of the longest side.
+
+
+def measure(truth: Mesh, num_points: int, noise: float, seed: int = 0) -> dict[str, float]:
+    truth = Mesh(Similarity.around(truth.vertices)(truth.vertices), truth.faces)
+    cloud = noisy_samples(truth, num_points, noise, seed)
+    center = cloud.points[0]
+    cloud = cloud[np.linalg.norm(cloud.points - center, axis=1) > _HOLE_RADIUS]
+    mesh = recon.reconstruct(cloud.points, cloud.normals)
+    assert mesh.deviations is not None
+    errors = SurfaceIndex(truth).distances(mesh.vertices)
+    in_hole = np.linalg.norm(mesh.vertices - center, axis=1) < _HOLE_RADIUS
+    return {
+        "spearman": spearmanr(mesh.deviations, errors).statistic,
+        "spearman_in_hole": spearmanr(mesh.deviations[in_hole], errors[in_hole]).statistic,
+        "within_two": float((errors < 2 * mesh.deviations).mean()),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("meshes", nargs="+", type=Path)
+    parser.add_argument("--points", type=int, default=100_000)
+    parser.add_argument("--noise", type=float, default=0.0, help="As a share of the longest side.")
+    arguments = parser.parse_args()
+    print("| Mesh | Spearman, all vertices | In the hole | Errors within two deviations |\n|---|---|---|---|")
+    for path in arguments.meshes:
+        truth = read_geometry(path)
+        assert isinstance(truth, Mesh), f"{path} has no faces"
+        overall, in_hole, within_two = measure(truth, arguments.points, arguments.noise).values()
+        print(f"| {path.stem} | {overall:.2f} | {in_hole:.2f} | {within_two:.0%} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""Exercises for a field: a piece of a cloud, and points that it must predict without having seen them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recon.meshing.settings import GRID_SIDE, MeshingSettings
+from recon.representations.kernel_field.cloud import OrientedCloud
+from recon.representations.kernel_field.consolidation import merging_cell
+from recon.representations.kernel_field.field import KernelField
+from recon.representations.kernel_field.layer import FieldValues, field_at
+
+_LEFT_OUT_SHARE = 1 / 8
+_INNER_SHARE = 2 / 3  # Of a piece. The rest is its rim, where neighbours are missing.
+_FEWEST_POINTS = 1024
+_NUM_NEWTON_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What is known about a shape besides the field's input, in the field's frame.
+
+    Attributes:
+        points, normals: [B, 3] on the surface. The normals are unit, but their signs may be wrong.
+        probes, is_inside: [M, 3] places near the surface, and [M] which side they are on. M may be 0.
+        noise: That of the points.
+    """
+
+    points: Tensor
+    normals: Tensor
+    probes: Tensor
+    is_inside: Tensor
+    noise: float = 0.0
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """Predict `targets` from `cloud`, a piece of `field`'s points as it would fit them."""
+
+    field: KernelField
+    cloud: OrientedCloud
+    targets: Targets
+
+    @classmethod
+    def of(cls, field: KernelField, rows: Tensor, targets: Targets) -> Self:
+        return cls(field, field.fitted_cloud(_cell_size(field), rows), targets)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The field at an exercise's targets. Lengths are in local point spacings.
+
+    Attributes:
+        distance: [B] from the field's surface to each point, along that point's normal.
+        gradient: [B, 3] the field's, where that line meets its surface.
+        normal, noise: [B, 3] and [B], those of the points.
+        probe_distance, is_inside: [M] signed distances to first order, and the true sides.
+    """
+
+    distance: Tensor
+    gradient: Tensor
+    normal: Tensor
+    noise: Tensor
+    probe_distance: Tensor
+    is_inside: Tensor
+
+
+def random_piece(field: KernelField, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """The ascending rows in a ball of the cloud, large enough to leave out `count` points; and those of its inside."""
+    survey, num_points = field.survey, len(field.points)
+    merged_spacing = max(merging_cell(survey, _cell_size(field)), survey.spacing)
+    points_per_merged = (merged_spacing / survey.spacing) ** 2 * num_points / survey.count
+    size = round(max(count / _LEFT_OUT_SHARE / _INNER_SHARE, _FEWEST_POINTS) * points_per_merged)
+    if num_points <= size:
+        return (torch.arange(num_points, device=field.points.device),) * 2
+    center = int(torch.randint(num_points, (), generator=generator))
+    # A stretch of the Hilbert curve holds most of the ball, so a step takes no longer in a larger cloud.
+    first = max(center - 16 * size, 0)
+    distances = (field.points[first : center + 16 * size] - field.points[center]).norm(dim=1)
+    rows = first + distances.topk(size, largest=False).indices
+    return rows.sort().values, rows[: round(_INNER_SHARE * size)]
+
+
+def some_of(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    return rows[torch.randperm(len(rows), generator=generator)[:count].to(rows.device)]
+
+
+def leave_out(field: KernelField, count: int, generator: torch.Generator) -> Exercise:
+    """Up to `count` of the cloud's own points as targets. Their noise is their own, so it averages out."""
+    rows, inner = random_piece(field, count, generator)
+    left_out = some_of(inner, min(count, max(round(_LEFT_OUT_SHARE * len(inner)), 1)), generator)
+    points, normals = field.points[left_out], field.normals[left_out]
+    targets = Targets(points, normals, points[:0], left_out[:0].bool(), field.survey.noise)
+    # Left out before merging and smoothing, or their noise would be in their neighbours.
+    return Exercise.of(field, rows[~torch.isin(rows, left_out)], targets)
+
+
+def predict(learnt: KernelField, exercise: Exercise) -> Prediction:
+    """Do an exercise with the gains and the corrector of `learnt`, which may be the field of another shape."""
+    field, cloud, targets = exercise.field, exercise.cloud, exercise.targets
+    regression = replace(field.regression(_cell_size(field)), log_gains=learnt.log_gains)
+    index = field.settings.search.index(cloud.points)
+    corrected = cloud if learnt.corrector is None else learnt.corrector(cloud, field.survey.noise)
+
+    def field_in_spacings(queries: Tensor) -> tuple[FieldValues, Tensor]:
+        neighbors, spacing = regression.neighborhoods(cloud, index, queries)
+        arrays = (queries, corrected.points, corrected.normals, corrected.weights, neighbors)
+        values, gradients = field_at(regression.kernel, *arrays, **regression.hyperparameters(spacing))
+        return FieldValues(values / spacing, gradients), spacing
+
+    # Distances are taken at the surface. From afar, value / slope could be lowered by bending the field, not moving it.
+    heights = targets.points.new_zeros(len(targets.points))
+    with torch.no_grad():
+        for _ in range(_NUM_NEWTON_STEPS):
+            at, spacing = field_in_spacings(targets.points - heights[:, None] * targets.normals)
+            heights += spacing * _distances_along(at, targets.normals).clamp(-1, 1)
+    at, spacing = field_in_spacings(targets.points - heights[:, None] * targets.normals)
+    return Prediction(
+        heights / spacing + _distances_along(at, targets.normals),
+        at.gradients,
+        targets.normals,
+        targets.noise / spacing,
+        field_in_spacings(targets.probes)[0].distances if len(targets.probes) else heights[:0],
+        targets.is_inside,
+    )
+
+
+def _cell_size(field: KernelField) -> float:
+    """Not the run's own: meshing again at another resolution must not need training again."""
+    return GRID_SIDE / MeshingSettings().resolution_for(field.survey.feature_size)
+
+
+def _distances_along(at: FieldValues, directions: Tensor) -> Tensor:
+    """[B] how far back along [B, 3] unit directions the surface lies, to first order."""
+    slopes = (at.gradients * directions).sum(-1)
+    return at.values / slopes.abs().clamp_min(0.1 * slopes.detach().abs().median() + 1e-12).copysign(slopes.detach())

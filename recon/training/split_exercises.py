@@ -1,0 +1,97 @@
+"""Exercises for a kernel field from the shapes of a split, whose true surface is known."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from recon.data.geometry_files import read_geometry
+from recon.errors import ReconError
+from recon.evaluation.benchmark_files import read_occupancy
+from recon.geometry import PointCloud, Similarity
+from recon.representations.kernel_field.field import KernelField
+from recon.training.field_exercises import Exercise, Targets, random_piece, some_of
+from recon.training.shape_split import ShapeSplit
+
+log = logging.getLogger(__name__)
+
+_TARGET_SHARE = 0.2  # Of a file's points. They are never among the input.
+_PROBE_REACH = 1.5  # In spacings. Farther out, the winding number decides the side.
+_USES_OF_A_SAMPLE = 16  # Steps for each shape before its input is drawn anew.
+_NUM_KEPT, _NUM_TRIES = 32, 64
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """A sampled input, its targets, and for each of their points and probes the nearest row of the input."""
+
+    field: KernelField
+    targets: Targets
+    point_owners: Tensor
+    probe_owners: Tensor
+
+
+class SplitExercises:
+    """Each exercise depends on the seed and the step alone, so that a run can resume."""
+
+    def __init__(
+        self, split: ShapeSplit, field_of: Callable[[PointCloud], tuple[KernelField, Similarity]], seed: int
+    ) -> None:
+        self._split, self._field_of, self._seed = split, field_of, seed
+        self._paths = split.clouds()
+        self._shape = lru_cache(_NUM_KEPT)(self._try_to_load)
+        log.info(f"Training across {len(self._paths):,} shapes")
+
+    def draw(self, step: int, count: int, generator: torch.Generator) -> Exercise:
+        """Up to `count` points and half as many probes, on a piece of a random shape."""
+        sample = step // (_USES_OF_A_SAMPLE * len(self._paths))
+        numbers = torch.randint(len(self._paths), (_NUM_TRIES,), generator=generator).tolist()
+        shape = next(filter(None, (self._shape(number, sample) for number in numbers)), None)
+        if shape is None:
+            raise ReconError("Hardly any shape of model.split can be used, as the warnings above say. Check the files.")
+        field, targets = shape.field, shape.targets
+        rows, inner = random_piece(field, count, generator)
+        points, probes = (
+            some_of(torch.isin(owners, inner).nonzero()[:, 0], most, generator)
+            for owners, most in [(shape.point_owners, count), (shape.probe_owners, count // 2)]
+        )
+        chosen = Targets(
+            targets.points[points], targets.normals[points], targets.probes[probes], targets.is_inside[probes]
+        )
+        return Exercise.of(field, rows, chosen)
+
+    def _try_to_load(self, number: int, sample: int) -> _Shape | None:
+        try:
+            return self._load(self._paths[number], np.random.default_rng([self._seed, number, sample]))
+        except ReconError as error:  # One bad file among thousands must not end a long run.
+            log.warning(f"Left out {self._paths[number]}: {error}")
+            return None
+
+    def _load(self, path: Path, rng: np.random.Generator) -> _Shape:
+        cloud = read_geometry(path)
+        if not isinstance(cloud, PointCloud) or cloud.normals is None:
+            raise ReconError("It is no cloud with normals.")
+        usable = np.isfinite(cloud.points + cloud.normals).all(axis=1) & cloud.normals.any(axis=1)
+        rows = rng.permutation(usable.nonzero()[0])
+        num_targets = int(_TARGET_SHARE * len(rows))
+        truth, given = cloud[rows[:num_targets]], cloud[rows[num_targets:][: self._split.num_points]]
+        noise = self._split.noise * np.ptp(given.points, axis=0).max() if len(given) else 0.0
+        field, frame = self._field_of(PointCloud(rng.normal(given.points, noise), given.normals))
+
+        def tensor(array: np.ndarray | None) -> Tensor:
+            return torch.as_tensor(array, dtype=torch.float32, device=field.points.device)
+
+        points, probes, is_inside = tensor(frame(truth.points)), field.points[:0], field.points[:0, 0]
+        if (occupancy_path := path.with_name("points.npz")).exists():
+            occupancy = read_occupancy(occupancy_path)
+            probes, is_inside = tensor(frame(occupancy.points)), tensor(occupancy.inside)
+        distances, owners = field.settings.search.index(field.points).query(torch.cat([points, probes]), 1)
+        is_near = distances[len(points) :, 0] < _PROBE_REACH * field.survey.feature_size
+        targets = Targets(points, normalize(tensor(truth.normals)), probes[is_near], is_inside[is_near].bool())
+        return _Shape(field, targets, owners[: len(points), 0].long(), owners[len(points) :, 0][is_near].long())

@@ -1,0 +1,25 @@
+import torch
+
+from cuda_ops.kriging import BANDWIDTH, NORMAL_SLACK, OFFSET, TREND_PRECISION
+from tests.reference.patches import covariance
+
+
+def krige(points, normals, slacks, neighbors, queries, spacings):
+    """[3, Q] means, deviations and spreads in float64, by the textbook's formulas."""
+    results, signs = [], torch.tensor([1.0, -1.0], dtype=torch.float64)
+    for rows, query, spacing in zip(neighbors.long(), queries.double(), spacings.double(), strict=True):
+        shifts = OFFSET * signs[:, None] * normals[rows, None].double()
+        sites = ((points[rows, None] - query) / spacing + shifts).flatten(0, 1) / BANDWIDTH
+        ridges = torch.kron(slacks[rows].double().square().diag(), torch.ones(2, 2))
+        ridges += torch.kron((OFFSET * NORMAL_SLACK) ** 2 * torch.eye(len(rows)), signs.outer(signs))
+        inverse = (covariance("matern32", sites, sites) + 3 / BANDWIDTH**2 * ridges).inverse()
+        own, targets = covariance("matern32", sites, 0 * sites[:1])[:, 0], OFFSET * signs.repeat(len(rows))
+        trend, own_trend = torch.nn.functional.pad(sites, (0, 1), value=1.0), sites.new_tensor([0, 0, 0, 1])
+        trend_variance = (trend.T @ inverse @ trend + TREND_PRECISION * torch.eye(4)).inverse()
+        plane = trend_variance @ trend.T @ inverse @ targets
+        alpha, unexplained = inverse @ (targets - trend @ plane), own_trend - trend.T @ inverse @ own
+        amplitude = (targets @ alpha).clamp_min(TREND_PRECISION) / max(len(sites) - 4, 1)
+        variance = 1 - own @ inverse @ own + unexplained @ trend_variance @ unexplained
+        spread = BANDWIDTH * sites.var(0, correction=0).sum().sqrt()
+        results.append(spacing * torch.stack([own_trend @ plane + own @ alpha, (amplitude * variance).sqrt(), spread]))
+    return torch.stack(results, dim=1)
