@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_PLOT_RANGE = 5  # In thresholds.
+_PLOT_RANGE = 5  # In thresholds. It is narrower if nearly all distances are.
 _MAX_POINTS = 400
 
 
@@ -20,8 +20,8 @@ class Chart:
     y_ticks: list[tuple[str, float]]
 
 
-def chart(title: str, note: str, lines: dict[str, np.ndarray], *, log: bool = False) -> Chart:
-    """Of finite [N, 2] points by name.
+def chart(title: str, note: str, lines: dict[str, np.ndarray], *, log: bool = False, top: float = -math.inf) -> Chart:
+    """Of finite [N, 2] points by name. The y axis reaches at least to `top`.
 
     >>> drawn = chart("", "", {"loss": np.array([[0, 4], [10, 0]])})
     >>> drawn.lines, drawn.y_ticks
@@ -30,7 +30,7 @@ def chart(title: str, note: str, lines: dict[str, np.ndarray], *, log: bool = Fa
     if log:
         lines = {name: np.column_stack([line[:, 0], np.log10(line[:, 1])]) for name, line in lines.items()}
     points = np.concatenate(list(lines.values()))
-    low, high = points.min(axis=0), points.max(axis=0)
+    low, high = points.min(axis=0), np.maximum(points.max(axis=0), [-math.inf, top])
     margin = np.where(high - low > 1e-6 * abs(high), 0, 0.1 * abs(high) + (high == 0))
     low, high = low - margin, high + margin
 
@@ -60,11 +60,12 @@ def curve_charts(scalars: dict[str, list[tuple[int, float]]]) -> list[Chart]:
 
 def precision_recall_chart(accuracy: np.ndarray, completeness: np.ndarray, threshold: float, units: str) -> Chart:
     """The share of each of two sets of distances that is below a growing limit."""
+    longest = min(_PLOT_RANGE * threshold, 1.5 * float(np.quantile(np.r_[accuracy, completeness], 0.995))) or threshold
     lines = {}
     for name, distances in (("Precision", accuracy), ("Recall", completeness)):
-        counts, edges = np.histogram(distances, bins=250, range=(0, _PLOT_RANGE * float(threshold)))
+        counts, edges = np.histogram(distances, bins=250, range=(0, longest))
         lines[name] = np.column_stack([edges, np.r_[0, counts.cumsum()] / max(len(distances), 1)])
-    return chart("Share within a distance", units, lines)
+    return chart("Share within a distance", units, lines, top=1)
 
 
 def _thinned(line: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from recon.geometry import Mesh
 from recon.geometry.deviation_colors import PALETTE, deviation_colors
 
-_ERROR_RANGE = 3  # In thresholds, as in the error clouds.
+_ERROR_RANGE = 3  # In thresholds. It is narrower if nearly all errors are.
 _NOT_SCORED = (150, 150, 150)
 
 
@@ -28,7 +28,7 @@ def error_coat(mesh: Mesh, points: np.ndarray, distances: np.ndarray, threshold:
     from recon.evaluation.distances import PointIndex
 
     gaps, rows = PointIndex(points).nearest(mesh.vertices)
-    limit = _ERROR_RANGE * threshold
+    limit = min(_ERROR_RANGE * threshold, float(np.quantile(distances, 0.995))) or threshold
     colors = PALETTE[(distances[rows] * (len(PALETTE) / limit)).clip(max=len(PALETTE) - 1).astype(int)]
     sample = Mesh(mesh.vertices, mesh.faces[:: 1 + len(mesh.faces) // 10_000])
     area = np.linalg.norm(sample.area_vectors(), axis=1).mean() * len(mesh.faces)

@@ -11,7 +11,6 @@ from recon.training.report.pages import HEADLINES, scene_name, write_page
 from recon.training.run_folder import RunFolder
 
 _SIGNATURE = b'<meta name="generator" content="recon">'
-_SHOWN_ANYWAY = ("model=", "data.scene=", "data.path=")
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,16 @@ def write_index(sweep: Path) -> Path:
     rows = [_row(sweep, RunFolder(record.parent)) for record in sorted(sweep.rglob("run.json"))]
     typed = [set(row.overrides) for row in rows if row.model]
     common = set.intersection(*typed) if typed else set()
+    inputs = {(row.scene, one) for row in rows for one in row.overrides if one.startswith("data.path=")}
+    has_namesakes = len(dict(inputs)) < len(inputs)
+    in_columns = ("model=", "data.scene=", *([] if has_namesakes else ["data.path="]))
     write_page(
         path,
         "index.html",
         title=sweep.resolve().name,
         rows=rows,
         common=sorted(common),
-        varied=lambda row: [one for one in row.overrides if one not in common and not one.startswith(_SHOWN_ANYWAY)],
+        varied=lambda row: [one for one in row.overrides if one not in common and not one.startswith(in_columns)],
         columns=[key for key in HEADLINES if any(key in row.scores for row in rows)],
         names=names,
     )

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import yaml
 from PIL import Image
 
 from recon.files import write_whole
+from recon.geometry import Mesh, PhotoScene
 from recon.geometry.stance import Stance
-from recon.representations.photo_model import PhotoModel
 from recon.training import board
 from recon.training.photo_method import PhotoMethod
 from recon.training.preview import picture, simplified, with_color_bar
 from recon.training.report import names
-from recon.training.report.charts import curve_charts, precision_recall_chart
-from recon.training.report.coats import deviation_coat, error_coat
-from recon.training.report.comparisons import comparisons
+from recon.training.report.charts import Chart, curve_charts, precision_recall_chart
+from recon.training.report.coats import Coat, deviation_coat, error_coat
 from recon.training.report.pages import data_url, scene_name, write_page
 from recon.training.report.scalars import read_scalars
 from recon.training.report.turntable import write_turntable
 from recon.training.report.view_data import view_data
 
 if TYPE_CHECKING:
+    from recon.training.report.comparisons import Comparison
     from recon.training.report.stage import Report
     from recon.training.run import Run
 
@@ -34,34 +35,24 @@ _MAX_VERTICES = 150_000  # About 2 MB of the page.
 
 def write_report(run: Run, settings: Report) -> None:
     folder, record = run.folder, run.stages.record
-    scene, compared = None, []
-    if isinstance(run.method, PhotoMethod):
-        model, scene = run.trained[0], run.data
-        assert isinstance(model, PhotoModel)
-        compared = comparisons(model, run.method.final_level(model.scene))
+    scene, compared = _photos(run)
     stance = Stance.of([view.camera for view in scene.views] if scene else [], settings.up)
-
     light = simplified(run.mesh, _MAX_VERTICES)
+    coats, precision_recall = _errors(run, light)
+
     preview = picture(light, stance, run.device)
     _write_png(folder.path / names.PREVIEW, preview)
     board.show_mesh(folder, light, preview)
-    if settings.turntable:
-        path = folder.path / names.TURNTABLE
-        write_turntable(path, run.mesh, stance, run.device, settings.turntable_size, settings.turntable_seconds)
-
-    coats, precision_recall = [], None
-    if record["metrics"] and folder.errors_path.exists():
-        errors, units = dict(np.load(folder.errors_path)), record["metrics"]["protocol"]["units"]
-        coats.append(error_coat(light, errors["points"], errors["accuracy"], float(errors["threshold"]), units))
-        precision_recall = precision_recall_chart(
-            errors["accuracy"], errors["completeness"], errors["threshold"], units
-        )
     if light.deviations is not None:
         coats.append(coat := deviation_coat(light.deviations))
         image = picture(replace(light, colors=coat.colors), stance, run.device)
         _write_png(folder.path / names.DEVIATION, with_color_bar(image, coat.palette, coat.low, coat.high))
+    if settings.turntable:
+        path = folder.path / names.TURNTABLE
+        write_turntable(path, run.mesh, stance, run.device, settings.turntable_size, settings.turntable_seconds)
 
     files = [*sorted(run.stages.files()), folder.record_path.name]
+    poses = folder.poses_path / "photos.json"
     write_page(
         folder.path / names.PAGE,
         "report.html",
@@ -71,6 +62,7 @@ def write_report(run: Run, settings: Report) -> None:
         mesh=run.mesh,
         light=light,
         scene=scene,
+        left_out=json.loads(poses.read_bytes())["left_out"] if poses.exists() else [],
         coats=coats,
         view=view_data(light, coats, scene, stance),
         preview=data_url(preview),
@@ -80,6 +72,25 @@ def write_report(run: Run, settings: Report) -> None:
         seconds={stage: seconds for stage, seconds in record["seconds"].items() if stage != "report"},
         files=[name for name in files if name != names.PAGE and (folder.path / name).is_file()],
     )
+
+
+def _photos(run: Run) -> tuple[PhotoScene | None, list[Comparison]]:
+    if not isinstance(run.method, PhotoMethod):
+        return None, []
+    from recon.training.report.comparisons import comparisons  # Its kernels would delay a run of points.
+
+    model: Any = run.trained[0]
+    return cast(PhotoScene, run.data), comparisons(model, run.method.final_level(model.scene))
+
+
+def _errors(run: Run, light: Mesh) -> tuple[list[Coat], Chart | None]:
+    metrics = run.stages.record["metrics"]
+    if not (metrics and run.folder.errors_path.exists()):
+        return [], None
+    with np.load(run.folder.errors_path) as errors:
+        points, accuracy, completeness = errors["points"], errors["accuracy"], errors["completeness"]
+        scale = float(errors["threshold"]), metrics["protocol"]["units"]
+    return [error_coat(light, points, accuracy, *scale)], precision_recall_chart(accuracy, completeness, *scale)
 
 
 def _write_png(path: Path, image: np.ndarray) -> None:

@@ -23,7 +23,7 @@ _REFRESH_SHARE = 0.1  # Of the time, at most, for those pictures.
 
 
 class Viewer:
-    """Listens at `address`, which is HOST:PORT, inside a `with` block. If that port is taken, the next free one is used."""
+    """Inside a `with` block, it listens at `address`, which is HOST:PORT, or on the next port that is free."""
 
     def __init__(self, address: str, title: str) -> None:
         if not find_spec("viser"):

@@ -4,6 +4,7 @@ import pytest
 
 from recon.data.photos.generated import write_photo_scene
 from recon.data.shapes import ribbed_knot
+from recon.files import write_json
 from recon.geometry import Mesh
 from tests.cli.test_train import train
 from tests.training.showing.scenes import FAR, FROM_PHOTOS, NAME
@@ -28,5 +29,6 @@ def photos(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def photo_run(photos):
+    write_json(photos.with_name("run") / "poses/photos.json", {"left_out": [f"{NAME}.jpg"]})
     train(photos.with_name("run"), f"'{photos}'", *FROM_PHOTOS)
     return photos.with_name("run")

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from recon.errors import ReconError
+from recon.files import write_json
 from recon.training.report import write_index
 from tests.browser import chromium
 from tests.training.showing.scenes import NAME
@@ -39,6 +40,15 @@ def test_the_index_lists_every_run_sorts_and_links(point_run, tmp_path):
             assert column(5) == expected
         page.locator("tbody a").first.click()
         assert page.inner_text("h1") == f"{NAME}.ply"
+
+
+@pytest.mark.parametrize(("other", "are_shown"), [("b/scan.ply", True), ("b/other.ply", False)])
+def test_paths_are_shown_if_names_do_not_tell_inputs_apart(point_run, tmp_path, other, are_shown):
+    record = json.loads((point_run / "run.json").read_text())
+    for path in ("a/scan.ply", other):
+        record["config"]["data"]["path"], record["overrides"] = path, [f"data.path={path}"]
+        write_json(tmp_path / path[0] / "run.json", record)
+    assert (f"data.path={other}" in write_index(tmp_path).read_text()) == are_shown
 
 
 def test_a_strangers_index_is_left_alone(tmp_path):

@@ -84,6 +84,7 @@ def test_the_report_of_points(point_run, tmp_path):
 def test_the_report_of_photos(photo_run, tmp_path):
     with opened(photo_run, tmp_path) as page:
         assert page.inner_text("h1") == NAME
+        assert page.inner_text(".warning").endswith(f"too little: {NAME}.jpg")
         assert page.locator("#photos .tag").all_inner_texts() == 2 * ["held out"] + 4 * ["training"]
         assert all(page.eval_on_selector_all("#photos img", "all => all.map((one) => one.naturalWidth > 30)"))
         total = page.locator("#curves figure").first
