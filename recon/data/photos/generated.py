@@ -24,9 +24,15 @@ _BACKGROUND = torch.tensor([0.72, 0.78, 0.86])
 
 
 class Studio:
-    """A matte mesh, carved from a block of random colour and lit from above. All views agree on it."""
+    """A matte mesh, carved from a block of random colour and lit from above. All views agree on it.
 
-    def __init__(self, mesh: Mesh, seed: int = 0) -> None:
+    If it is `painted`, the mesh's own colours show, and the block gives them white veins.
+    """
+
+    def __init__(self, mesh: Mesh, seed: int = 0, *, painted: bool = False) -> None:
+        self._paint = None
+        if painted and mesh.colors is not None:
+            self._paint = torch.from_numpy(mesh.colors[mesh.faces]).float().mean(dim=1) / 255
         self._to_working = Similarity.around(mesh.vertices)
         vertices = torch.from_numpy(self._to_working(mesh.vertices)).float()
         self._tree = TriangleTree(vertices, torch.from_numpy(mesh.faces))
@@ -47,7 +53,12 @@ class Studio:
         distances, faces = self._tree.cast_rays(start, rays)
         is_hit = faces >= 0
         hits = start + distances[is_hit, None] * rays[is_hit]
-        albedo = torch.sigmoid(torch.sin(hits @ self._wave_vectors + self._phases) @ self._wave_colors)
+        waves = torch.sin(hits @ self._wave_vectors + self._phases)
+        if self._paint is None:
+            albedo = torch.sigmoid(waves @ self._wave_colors)
+        else:
+            veins = torch.exp(-waves[:, -_NUM_WAVES // 3 :].sum(dim=1, keepdim=True).square())
+            albedo = torch.lerp(self._paint[faces[is_hit]].square(), torch.ones(3), 0.85 * veins)
         light = 0.75 + 0.25 * self._normals[faces[is_hit]] @ _TOWARDS_LIGHT
         rgba = torch.cat([_BACKGROUND.expand_as(rays), is_hit[..., None]], dim=-1)
         rgba[is_hit, :3] = albedo * light[:, None]
@@ -73,13 +84,18 @@ def orbit_cameras(center: np.ndarray, radius: float, num_views: int, size: tuple
 
 
 def write_photo_scene(
-    folder: Path, mesh: Mesh, num_views: int = 32, size: tuple[int, int] = (200, 150), seed: int = 0
+    folder: Path,
+    mesh: Mesh,
+    num_views: int = 32,
+    size: tuple[int, int] = (200, 150),
+    seed: int = 0,
+    painted: bool = False,
 ) -> Path:
     """Write photos and masks of `mesh` in IDR's layout, and the mesh itself, whose path is returned."""
     center = (mesh.vertices.min(axis=0) + mesh.vertices.max(axis=0)) / 2
     radius = float(np.linalg.norm(mesh.vertices - center, axis=1).max())
     scale_mat = np.block([[radius * np.eye(3), center[:, None]], [np.zeros(3), 1.0]])
-    studio = Studio(mesh, seed)
+    studio = Studio(mesh, seed, painted=painted)
     matrices: dict[str, Any] = {}
     with progress_bar("Rendering photos", "photos", num_views) as bar:
         for index, camera in enumerate(orbit_cameras(center, radius, num_views, size)):
@@ -102,4 +118,4 @@ def write_photo_scene(
 
 
 if __name__ == "__main__":
-    write_photo_scene(Path(sys.argv[1]), ribbed_knot(), size=(320, 240))
+    write_photo_scene(Path(sys.argv[1]), ribbed_knot(), size=(320, 240), painted=True)

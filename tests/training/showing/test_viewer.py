@@ -1,5 +1,6 @@
 """The live viewer, in Chromium and on loopback."""
 
+import re
 import socket
 import sys
 import time
@@ -14,8 +15,10 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 import recon
+from recon.cli import render
 from recon.errors import ReconError
 from recon.training.viewer import Viewer
+from recon.training.viewer.window import Window
 from tests.browser import chromium, pixels
 from tests.training.showing.scenes import NAME
 
@@ -78,6 +81,26 @@ def test_it_shows_colour_depth_and_normals_from_a_photos_camera(photo_run):
         page.mouse.move(150, 230, steps=2)
         page.mouse.up()
         watch(page, step, lambda view: not shows_normals(view) and (view[..., 2] > 150).mean() > 0.05)
+
+
+def test_render_py_shows_a_finished_run_on_loopback_until_ctrl_c(point_run, tmp_path, capsys):
+    draw = Window.draw
+
+    def look_then_interrupt(window, model, has_changed):
+        (url,) = set(re.findall(r"Viewer: (\S+)", capsys.readouterr().out))
+        assert url.startswith("http://127.0.0.1:")
+        assert window._server.get_host() == "127.0.0.1"
+        with chromium(viewport={"width": 640, "height": 300}) as page:
+            page.goto(url)
+            step = partial(draw, window, model, has_changed=False)
+            watch(page, step, lambda view: (np.ptp(view, axis=-1) > 40).mean() > 0.03)
+        raise KeyboardInterrupt
+
+    arguments = ["render.py", f"run={point_run}", "viewer=true", f"hydra.run.dir={tmp_path}"]
+    with mock.patch.object(sys, "argv", arguments), mock.patch.object(Window, "draw", look_then_interrupt):
+        render.main()
+    assert "Server stopped" in capsys.readouterr().out
+    assert not (tmp_path / "color").exists()
 
 
 def answers(viewer, origin):
