@@ -22,7 +22,7 @@ class Painter:
         self._to_working = Similarity.around(mesh.vertices)
         self._vertices = torch.from_numpy(self._to_working(mesh.vertices)).to(device, torch.float32)
         self._faces = torch.from_numpy(mesh.faces).to(device, torch.int32)
-        colors = np.tile(np.uint8(CLAY), (len(mesh.vertices), 1)) if mesh.colors is None else mesh.colors
+        colors = np.full(mesh.vertices.shape, CLAY, np.uint8) if mesh.colors is None else mesh.colors
         self._colors = torch.from_numpy(colors).to(device) / 255
         self._lights = _LIGHTS_ON_CLAY if mesh.colors is None else _LIGHTS_ON_COLORS
 

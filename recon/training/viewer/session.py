@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 import socket
 import time
-from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from recon.errors import ReconError
+from recon.stopping import until_ctrl_c
 
 if TYPE_CHECKING:
     from recon.training.trained_model import TrainedModel
@@ -65,7 +65,7 @@ class Viewer:
         """Show a finished model until Ctrl-C."""
         print(f"Viewer: {self.url} (Ctrl-C ends it)", flush=True)
         self._window.report("Finished", 1)
-        with suppress(KeyboardInterrupt):
+        with until_ctrl_c():
             self._window.draw(model, has_changed=True)
             while True:
                 time.sleep(_POLL_SECONDS)

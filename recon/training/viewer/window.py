@@ -55,7 +55,8 @@ class Window:
         self._shown: dict[int, _Request | None] = {}
 
     def report(self, status: str, progress: float) -> None:
-        self._status.value, self._progress.value = status, 100 * progress
+        self._status.value = status
+        self._progress.value = 100 * progress  # type: ignore[misc]
 
     def draw(self, model: TrainedModel, *, has_changed: bool) -> None:
         """Send a picture to each browser whose last one is out of date."""

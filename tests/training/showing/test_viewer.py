@@ -1,6 +1,7 @@
 """The live viewer, in Chromium and on loopback."""
 
 import re
+import signal
 import socket
 import sys
 import time
@@ -20,7 +21,8 @@ from recon.errors import ReconError
 from recon.training.viewer import Viewer
 from recon.training.viewer.window import Window
 from tests.browser import chromium, pixels
-from tests.training.showing.scenes import NAME
+from tests.cli.test_train import train
+from tests.training.showing.scenes import FROM_PHOTOS, NAME
 
 ANY_PORT = "127.0.0.1:0"
 
@@ -94,13 +96,33 @@ def test_render_py_shows_a_finished_run_on_loopback_until_ctrl_c(point_run, tmp_
             page.goto(url)
             step = partial(draw, window, model, has_changed=False)
             watch(page, step, lambda view: (np.ptp(view, axis=-1) > 40).mean() > 0.03)
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGINT)
 
     arguments = ["render.py", f"run={point_run}", "viewer=true", f"hydra.run.dir={tmp_path}"]
     with mock.patch.object(sys, "argv", arguments), mock.patch.object(Window, "draw", look_then_interrupt):
         render.main()
     assert "Server stopped" in capsys.readouterr().out
     assert not (tmp_path / "color").exists()
+
+
+def test_watching_a_run_train_leaves_its_result_as_it_was(photos, photo_run, tmp_path):
+    step, steps = Viewer.step, []
+
+    def look_halfway(viewer, model, number, max_steps):
+        steps.append(number)
+        if number == 4:
+            with chromium(viewport={"width": 640, "height": 300}) as page:
+                page.goto(viewer.url)
+                # The knot is grey as yet, and the page behind it is dark.
+                draw = partial(step, viewer, model, number, max_steps)
+                watch(page, draw, lambda view: 0.05 < (view.min(axis=-1) > 45).mean() < 0.5)
+                assert page.locator("input:disabled").input_value() == "Step 4 of 8"
+
+    with mock.patch.object(Viewer, "step", look_halfway), mock.patch.object(Viewer, "serve") as serve:
+        train(tmp_path, f"'{photos}'", *FROM_PHOTOS, "viewer=true", f"viewer_address={ANY_PORT}", "~report")
+    assert steps == list(range(1, 9))
+    serve.assert_called_once()
+    assert (tmp_path / "mesh.ply").read_bytes() == (photo_run / "mesh.ply").read_bytes()
 
 
 def answers(viewer, origin):
