@@ -11,7 +11,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import laspy
 import numpy as np
+import pye57
+import pypcd4
 import trimesh
 from PIL import Image
 
@@ -21,7 +24,7 @@ from recon.geometry.writing import write_geometry
 
 # Photos are then all read once at full size, through the cache that training uses.
 _READ = """
-import sys
+import sys, time
 from pathlib import Path
 from recon.data.geometry_files import READERS, read_geometry
 path = Path(sys.argv[1])
@@ -33,7 +36,7 @@ else:
     scene, pyramids = DataSource(path=path).load(0), PhotoPyramids(2 * 10**9)
     for view in getattr(scene, "views", []):
         pyramids.get(view, 0)
-print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0], time.process_time())
 """
 
 
@@ -55,6 +58,10 @@ def generate_inputs(folder: Path) -> Iterator[tuple[str, Path]]:
     (folder / "cloud.ply").write_bytes(header.encode() + rows * 10)
     yield "ASCII PLY, 1M points with normals", folder / "cloud.ply"
 
+    for millions in (1, 10):
+        for name, path in write_scans(folder, 100 * normals[: millions * 10**6]):
+            yield f"{name}, {millions}M points", path
+
     mesh = Mesh(rng.random((10**6, 3)), rng.integers(10**6, size=(2 * 10**6, 3)))
     for name, suffix in {"Binary PLY": "ply", "OBJ": "obj", "OFF": "off"}.items():
         trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).export(folder / f"mesh.{suffix}")
@@ -63,6 +70,19 @@ def generate_inputs(folder: Path) -> Iterator[tuple[str, Path]]:
     for num_views in (100, 1000):
         write_ball_photos(folder / str(num_views), num_views, rng)
         yield f"{num_views} JPEG photos of 1600 x 1200 with masks", folder / str(num_views)
+
+
+def write_scans(folder: Path, points: np.ndarray) -> Iterator[tuple[str, Path]]:
+    las = laspy.create()
+    las.x, las.y, las.z = points.T
+    for name in ("LAS", "LAZ"):
+        las.write(folder / f"scan.{name.lower()}")
+        yield name, folder / f"scan.{name.lower()}"
+    with pye57.E57(str(folder / "scan.e57"), "w") as file:
+        file.write_scan_raw({f"cartesian{axis}": values for axis, values in zip("XYZ", points.T, strict=True)})
+    yield "E57", folder / "scan.e57"
+    pypcd4.PointCloud.from_xyz_points(points).save(folder / "scan.pcd", pypcd4.Encoding.BINARY)
+    yield "Binary PCD", folder / "scan.pcd"
 
 
 def write_ball_photos(folder: Path, num_views: int, rng: np.random.Generator) -> None:
@@ -83,9 +103,10 @@ def report(label: str, path: Path, repeats: int) -> None:
     seconds = []
     for _ in range(repeats):
         start = time.perf_counter()
-        peak_kb = subprocess.run([sys.executable, "-c", _READ, path], capture_output=True, check=True).stdout
+        output = subprocess.run([sys.executable, "-c", _READ, path], capture_output=True, check=True).stdout
         seconds.append(time.perf_counter() - start)
-    print(f"| {label} | {min(seconds):.2f} | {int(peak_kb) / 1000:.0f} |", flush=True)
+    peak_kb, cpu_seconds = output.split()
+    print(f"| {label} | {min(seconds):.2f} | {float(cpu_seconds):.2f} | {int(peak_kb) / 1000:.0f} |", flush=True)
 
 
 def main() -> None:
@@ -93,7 +114,7 @@ def main() -> None:
     parser.add_argument("paths", nargs="*", type=Path, help="Inputs of your own, to time as well.")
     parser.add_argument("--repeats", type=int, default=2, help="The fastest is reported.")
     arguments = parser.parse_args()
-    print("| Input | Seconds | Peak MB |\n|---|---|---|")
+    print("| Input | Seconds | CPU seconds | Peak MB |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for label, path in generate_inputs(Path(folder)):
             report(label, path, arguments.repeats)

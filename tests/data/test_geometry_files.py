@@ -140,6 +140,11 @@ def test_a_malformed_property_is_refused_not_skipped(read):
         read("cloud.ply", f"ply\nformat ascii 1.0\nelement vertex 1\n{header}end_header\n9 1 2 3\n")
 
 
+def test_faces_under_another_name_are_refused_not_dropped(read):
+    with pytest.raises(ReconError, match="no list called vertex_indices"):
+        read("mesh.ply", ply("ascii", [[0, 1, 2]]).replace(b"vertex_indices", b"corners"))
+
+
 def test_ply_strips_keep_one_winding(read):
     content = ply("ascii", [[0, 1, 2, 3, 4, -1, 5, 6, 7, 8]]).replace(b"face", b"tristrips")
     assert read("strips.ply", content).faces.tolist() == [[0, 1, 2], [2, 1, 3], [2, 3, 4], [5, 6, 7], [7, 6, 8]]

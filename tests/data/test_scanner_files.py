@@ -105,6 +105,14 @@ def test_las_drops_withheld_points_and_unused_colors(tmp_path):
     assert cloud.colors is None
 
 
+def test_las_with_an_absurd_count_of_records_is_refused_at_once(tmp_path):
+    write_las(tmp_path / "a.las")
+    content = (tmp_path / "a.las").read_bytes()
+    (tmp_path / "a.las").write_bytes(content[:103] + b"\x7f" + content[104:])
+    with pytest.raises(ReconError, match="damaged"):
+        read_geometry(tmp_path / "a.las")
+
+
 def test_las_in_degrees_is_refused(tmp_path):
     geographic = 'GEOGCS["WGS 84"]'
     for name, system in {"degrees.las": geographic, "metres.las": f'PROJCS["Local",{geographic}]'}.items():
@@ -129,6 +137,13 @@ def test_old_text_pcd_keeps_its_digits_and_float_colors(tmp_path, encoding):
     (tmp_path / "a.pcd").write_text(f"{header}5648349.895\t0  0 {orange} \n", encoding, newline="\r\n")
     cloud = read_geometry(tmp_path / "a.pcd")
     assert (cloud.points[0, 0], cloud.colors.tolist(), cloud.sensors) == (5648349.895, [[255, 128, 0]], None)
+
+
+def test_compressed_pcd_with_a_wrong_count_is_refused_not_misread(tmp_path):
+    write_pcd(tmp_path / "a.pcd", "binary_compressed")
+    (tmp_path / "a.pcd").write_bytes((tmp_path / "a.pcd").read_bytes().replace(b"POINTS 40", b"POINTS 30"))
+    with pytest.raises(ReconError, match="damaged"):
+        read_geometry(tmp_path / "a.pcd")
 
 
 def test_e57_scans_are_placed_by_their_poses(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """ASPRS LAS and its compressed form LAZ, parsed by laspy."""
 
 import re
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ def read_las(path: Path) -> Mesh | PointCloud:
 
     chunks, num_read = [], 0
     try:
+        _check_header(path)
         with laspy.open(path, read_evlrs=False) as file:
             header = file.header
             colors = [name for name in ("red", "green", "blue") if name in header.point_format.dimension_names]
@@ -28,7 +30,7 @@ def read_las(path: Path) -> Mesh | PointCloud:
                 is_kept = ~np.asarray(records.withheld, bool)
                 chunks.append({name: np.asarray(records[name])[is_kept] for name in names})
                 num_read += len(records)
-    except (laspy.LaspyException, lazrs.LazrsError, ValueError):
+    except (laspy.LaspyException, lazrs.LazrsError, ValueError, OverflowError, MemoryError, struct.error):
         raise FormatError(DAMAGED) from None
     if num_read < header.point_count:
         raise FormatError(f"it is cut short, at {num_read:,} of {header.point_count:,} points. Copy it again.")
@@ -42,6 +44,14 @@ def read_las(path: Path) -> Mesh | PointCloud:
             "with PDAL's filters.reprojection."
         )
     return geometry
+
+
+def _check_header(path: Path) -> None:
+    """laspy would spend minutes on a damaged count of header records, each of which takes at least 54 bytes."""
+    with path.open("rb") as file:
+        points_offset, num_records = struct.unpack_from("<II", file.read(104), 96)
+    if not 54 * num_records <= points_offset <= path.stat().st_size:
+        raise ValueError
 
 
 def _is_geographic(header: Any) -> bool:

@@ -54,9 +54,12 @@ def _read_columns(path: Path) -> tuple[dict[str, np.ndarray], np.ndarray]:
             columns |= {name: columns[name].astype(dtype[name]) for name in names if name in ("rgb", "rgba")}
         else:
             _, body = re.split(rb"(?im)^data[ \t]+\w+[ \t]*\r?\n", path.read_bytes(), maxsplit=1)
+            size = metadata.points * dtype.itemsize
+            is_compressed = metadata.data not in (pypcd4.Encoding.ASCII, pypcd4.Encoding.BINARY)
+            # pypcd4 would return fewer points, or take one coordinate's values for the next one's.
+            if size and (struct.unpack_from("<II", body)[1] != size if is_compressed else len(body) < size):
+                raise ValueError
             tidied = io.BytesIO(metadata.compose_header().encode() + body)
             rows = pypcd4.PointCloud.from_fileobj(tidied).pc_data  # type: ignore[arg-type]
-            if len(rows) < metadata.points:
-                raise ValueError
             columns = {name: rows[name] for name in names}
     return {column_key(name): column for name, column in columns.items()}, np.array(metadata.viewpoint[:3])

@@ -29,10 +29,11 @@ def _scalars(table: Table) -> dict[str, np.ndarray]:
 
 def _triangles(tables: dict[str, Table]) -> np.ndarray | None:
     for element in ("face", "tristrips"):
-        table = tables.get(element, {})
-        polygons = table.get("vertex_indices", table.get("vertex_index"))
-        if not isinstance(polygons, Polygons):
+        if element not in tables:
             continue
+        polygons = tables[element].get("vertex_indices", tables[element].get("vertex_index"))
+        if not isinstance(polygons, Polygons):
+            raise FormatError(f"its '{element}' element has no list called vertex_indices. Name its corners so.")
         if element == "tristrips":
             return _unroll_strips(polygons)
         if polygons.counts.min() < 3:
