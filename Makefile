@@ -2,6 +2,8 @@
 PYTHON ?= python3
 # The release that the tests run on. Any from 2.11 works: make demo TORCH=torch
 TORCH ?= torch==2.13.0
+# Each takes whole files, in order, so that a file's runs are made once and the slow tests/cli start first.
+WORKERS ?= 2
 BIN := .venv/bin
 
 .PHONY: demo demo-photos test lint
@@ -17,7 +19,7 @@ demo-photos: .venv/installed
 		model.last_sites=60000 reference=outputs/demo-photos/knot/reference.ply hydra.run.dir=outputs/demo-photos
 
 test: .venv/installed
-	$(BIN)/python -m pytest -q $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

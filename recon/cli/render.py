@@ -6,6 +6,7 @@ from typing import Any, cast
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from recon import stopping
 from recon.cli.app import make_paths_absolute, run_app
 from recon.cli.finished_run import open_run
 from recon.training.frames import Frames
@@ -22,7 +23,9 @@ def _render(cfg: DictConfig) -> None:
     frames, run = Frames(**cast(dict[str, Any], settings)), open_run(cfg)
     if cfg.viewer:
         with Viewer(cfg.viewer_address, title=run.folder.path.name) as viewer:
-            viewer.serve(run.load(cfg.device))
+            model = run.load(cfg.device)
+            with stopping.until_ctrl_c():
+                viewer.serve(model)
         return
     output_dir = Path(HydraConfig.get().runtime.output_dir)
     count = frames.write(run.load(cfg.device), output_dir)

@@ -112,11 +112,14 @@ def _settings(jobs: Sequence[Job]) -> list[_Setting]:
     rows: dict[object, _Setting] = {}
     for job in jobs:
         data = job.typed.get("data")
-        defaults = {"model": "kernel_field", "protocol": data if data in ("dtu", "tnt", "blendedmvs") else "points"}
+        defaults = {"model": "auto", "protocol": data if data in ("dtu", "tnt", "blendedmvs") else "points"}
         row = rows.setdefault(job.row, _Setting(dict(job.row), defaults | dict(job.row), {}))
         row.facts.update(job.facts)
         if job.status != "missing" or (job.scene, job.seed) not in row.jobs:
             row.jobs[job.scene, job.seed] = job
+    for row in rows.values():  # Under model=auto, each scene chooses its own.
+        models = {job.facts["model"] for job in row.jobs.values() if "model" in job.facts}
+        row.facts["model"] = "/".join(sorted(models)) if models else row.facts["model"]
     return list(rows.values())
 
 

@@ -22,7 +22,8 @@ def densities(model: SparseVoxels, scale: float) -> Callable[[Tensor], dict[str,
         local = (points - centers[rows]) / edges[rows, None] + 0.5
         raw = model.densities.detach()[model.corners[rows]]
         for along in local.T:
-            raw = torch.lerp(*raw.chunk(2, dim=1), along[:, None])
+            low, high = raw.chunk(2, dim=1)
+            raw = low.lerp(high, along[:, None])
         density = raw[:, 0].clamp_min(1.1) * (raw[:, 0] / 1.1 - 1).clamp_max(0).exp()  # As `voxel_rays.activate`.
         is_inside = ((local >= 0) & (local <= 1)).all(dim=1)
         return {"density": torch.where(is_inside, density * (model.medium.density_scale * scale), 0)}

@@ -69,11 +69,8 @@ class ImagesProtocol(Settings):
         if self.views is None and not scene.held_out:
             warnings.append(f"The run held no photos out, so these scores are of its training views. {HOLDING_OUT}")
         wanted = self.views or ["held_out" if scene.held_out else "training"]
-        names = set(
-            choose_views(
-                wanted, *([view.name for view in group] for group in (scene.views, scene.held_out)), "protocol.views"
-            )
-        )
+        training, held_out = ([view.name for view in group] for group in (scene.views, scene.held_out))
+        names = set(choose_views(wanted, training, held_out, "protocol.views"))
         views = [view for view in scene.views + scene.held_out if view.name in names]
         level = run.method.final_level(scene.normalised()) if self.level is None else self.level
 
@@ -99,13 +96,13 @@ class ImagesProtocol(Settings):
             warnings.append(f"Left out, as nothing remains of their masks: {', '.join(empty)}.")
 
         means = {key: fmean(values[key] for values in scored.values()) for key in next(iter(scored.values()))}
-        held_out = sum(view.name in scored for view in scene.held_out)
+        num_held_out = len(scored.keys() & held_out)
         record = self.model_dump(mode="json", exclude={"figures", "device"}) | {
             "level": level,
             "lpips": perceptual is not None,
             "masked": scene.has_masks,
-            "num_held_out": held_out,
-            "num_training": len(scored) - held_out,
+            "num_held_out": num_held_out,
+            "num_training": len(scored) - num_held_out,
         }
         metrics = {**means, "views": scored, "protocol": record, "warnings": warnings}
         write_json(output_dir / "metrics.json", metrics)
