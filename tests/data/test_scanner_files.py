@@ -31,12 +31,12 @@ def write_las(path, colors=COLORS, point_format=3, points=LOCAL + STATION, recor
 
 def write_pcd(path, encoding="binary", viewpoint=(0, 0, 0), points=LOCAL, rgb_type="f4"):
     rgb = (COLORS @ [1 << 16, 1 << 8, 1]).astype("u4").view(rgb_type)
-    names = ("x", "y", "z", "rgb", "normal_x", "normal_y", "normal_z")
-    types = [np.dtype(code).type for code in ["f4"] * 3 + [rgb_type] + ["f4"] * 3]
-    cloud = pypcd4.PointCloud.from_points([*points.T, rgb, *NORMALS.T], names, types)
+    names = ("x", "y", "z", "rgb", "normal_x", "normal_y", "normal_z", "curvature")
+    types = [np.dtype(code).type for code in ["f4"] * 3 + [rgb_type] + ["f4"] * 4]
+    cloud = pypcd4.PointCloud.from_points([*points.T, rgb, *NORMALS.T, np.zeros(40)], names, types)
     cloud.metadata.viewpoint = (*viewpoint, 1, 0, 0, 0)
     cloud.save(path, pypcd4.Encoding(encoding))
-    return cloud
+    assert f"DATA {encoding}\n".encode() in path.read_bytes()  # It compresses only what shrinks.
 
 
 def write_e57(path, scans=None):
