@@ -42,6 +42,7 @@ model:
   decoder: ${decoder}
   environment_side: ${by_preset:{standard:64,fine:256,paper:1024}}
   headroom: ${by_preset:{standard:1.25,paper:1.0}} # Where the colour curves end. Colours are clipped at 1.
+  without: [] # For ablations: linear_radiance, view_probes, reflection_probes, environment, gradient_modulation.
 
   # Adam. The paper gives only [0.025, 0.001], so the rates of the decoder and the curves, and the betas, are ours.
   betas: [0.9, 0.99]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from recon.geometry import PhotoScene
+from recon.geometry import PhotoScene, Similarity
 from recon.losses.term import LossTerm
 from recon.meshing.settings import MeshingSettings
 from recon.representations.cvt.settings import CvtSettings

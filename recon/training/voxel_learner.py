@@ -45,7 +45,7 @@ class VoxelLearner(PhotoLearner):
         disparities: list[np.ndarray] | None,
     ) -> None:
         super().__init__(model, losses, seed, method)
-        self._disparities = disparities
+        self._disparities, self.steps_per_batch = disparities, 1 + method.two_steps
         for name, term in self.losses.items():
             if term.function is per_hit and term.options["name"] not in HIT_TERMS:
                 raise ReconError(
@@ -54,7 +54,7 @@ class VoxelLearner(PhotoLearner):
 
     def data_module(self, num_steps: int) -> PhotoDataModule:
         photos = super().data_module(num_steps)
-        photos.steps_per_batch = 1 + self.method.two_steps
+        photos.steps_per_batch = self.steps_per_batch
         return photos
 
     def sizes(self) -> dict[str, float]:
@@ -63,12 +63,6 @@ class VoxelLearner(PhotoLearner):
     @property
     def _is_second_step(self) -> bool:
         return self.method.two_steps and self.global_step % 2 == 1
-
-    @property
-    def is_logging(self) -> bool:
-        # A first step's losses are written together with those of its second.
-        step = self.global_step | self.method.two_steps
-        return super().is_logging or (step + 1) % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
 
     def current_weights(self) -> dict[str, float]:
         weights, second = super().current_weights(), self.method.second_step

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from recon.data.photos.depth_prior import DepthPrior
-from recon.geometry import PhotoScene
+from recon.geometry import PhotoScene, Similarity
 from recon.losses.term import LossTerm
 from recon.meshing.settings import MeshingSettings
 from recon.representations.sparse_voxels.settings import VoxelSettings

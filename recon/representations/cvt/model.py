@@ -52,6 +52,7 @@ class Cvt(PhotoModel):
     Attributes:
         sites, sdf, features: [N, 3], [N] and [N, 4]. The SDF is negative inside, and is smoothed before any use.
         probes: See `decoder_inputs`.
+        first_sizes: [N] of the cell that each one descends from, at the start.
         usage: [N, 2] how many pixels each cell has lately coloured, and the sum of their squared errors.
         sharpness: The inverse of the surface's thickness.
         cell_size: At the seen surface, as of the last `measure_cells`.
@@ -59,6 +60,7 @@ class Cvt(PhotoModel):
 
     search_centers: Tensor
     search_radii: Tensor
+    first_sizes: Tensor
     usage: Tensor
     box: Tensor
 
@@ -72,6 +74,7 @@ class Cvt(PhotoModel):
         self.developer = Developer(len(scene.views), settings.environment_side, settings.headroom)
         self.register_buffer("search_centers", sites.clone())
         self.register_buffer("search_radii", torch.zeros_like(sdf))
+        self.register_buffer("first_sizes", torch.ones_like(sdf))
         self.register_buffer("usage", sdf.new_zeros(len(sdf), 2))
         self.register_buffer("box", torch.tensor([scene.bounds.lower.tolist(), scene.bounds.upper.tolist()]))
         self.to(sites.device)
@@ -125,6 +128,7 @@ class Cvt(PhotoModel):
             features=sites.features,
             search_centers=sites.search_centers,
             search_radii=sites.search_radii,
+            first_sizes=self.first_sizes.index_select(0, sites.rows),
             usage=self.usage.index_select(0, sites.rows),
         )
         return sites.rows
@@ -150,12 +154,21 @@ class Cvt(PhotoModel):
             values.index_select(0, hits.met) for values in (voronoi.sites, planes, self.features)
         )
         shaded = planes if self.settings.shading_moves_surface else planes.detach()
-        radiance = self.decoder(decoder_inputs(sites, shaded, features, self.probes, packed))
-        if gain is not None:
+        without, probes = self.settings.without, self.probes
+        if not all(kept := [name not in without for name in ("view_probes", "reflection_probes")]):
+            probes = probes * probes.new_tensor(kept)[:, None, None]
+        radiance = self.decoder(decoder_inputs(sites, shaded, features, probes, packed))
+        if gain is not None and "gradient_modulation" not in without:
             footprints = (sites - packed[9:12]) @ packed[6:9] / camera.focal[0]
             gains = gain * (footprints / voronoi.radii.index_select(0, hits.met)).square()[:, None]
             planes, radiance = scale_gradient(planes, gains), scale_gradient(radiance, gains)
         opacities, z_depth = sdf_opacities(hits, sites, planes, packed, *density)
         weights, transmittance = composite(hits, opacities)
-        color = self.developer(blend(hits, weights, radiance), transmittance, packed, view_index)
+        if "linear_radiance" in without:  # Blend bounded colours, and undo the tone mapping that follows.
+            bounded = blend(hits, weights, radiance / (1 + radiance))
+            blended = bounded / (1 - bounded).clamp_min(1e-4)
+        else:
+            blended = blend(hits, weights, radiance)
+        background = 0 * transmittance if "environment" in without else transmittance
+        color = self.developer(blended, background, packed, view_index)
         return Render(camera, color, transmittance, z_depth, hits, weights, planes[:, :3])

@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from recon.representations.decoder import Decoder
 from recon.settings import Settings
 
+Part = Literal["linear_radiance", "view_probes", "reflection_probes", "environment", "gradient_modulation"]
+
 
 class CvtSettings(Settings):
     grading: NonNegativeFloat
@@ -20,3 +22,4 @@ class CvtSettings(Settings):
     environment_side: Annotated[int, Field(ge=2, le=4096)]
     headroom: Annotated[float, Field(ge=1)]
     decoder: Decoder
+    without: frozenset[Part] = frozenset()
