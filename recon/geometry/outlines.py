@@ -10,8 +10,9 @@ from recon.geometry.photo_scene import Bounds
 
 
 def camera_lines(cameras: Sequence[Camera], bounds: Bounds) -> np.ndarray:
-    """Eight segments for each camera: a pyramid whose size suits the bounds."""
-    depth, segments = 0.1 * (bounds.upper - bounds.lower).max(), []
+    """Eight segments for each camera: a pyramid whose size suits its distance from the middle of the bounds."""
+    middle, segments = (bounds.lower + bounds.upper) / 2, []
+    depth = 0.06 * np.median([np.linalg.norm(camera.center - middle) for camera in cameras] or 0)
     for camera in cameras:
         rays = camera.unproject(np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * camera.size)
         corners = camera.center + depth * rays @ camera.rotation

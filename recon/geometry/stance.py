@@ -73,6 +73,14 @@ class Stance:
         return np.stack([np.cross(self.up, self.front), self.up, self.front])
 
 
+def most_seen(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
+    """An open scene's subject: a sample of those [N, 3] points that half as many cameras face as face any."""
+    points = _few(points)
+    counts = np.sum([camera.sees(points) for camera in cameras[:: 1 + len(cameras) // 64]], axis=0)
+    is_chosen = 2 * counts >= counts.max()
+    return points[is_chosen] if is_chosen.sum() >= 10 else points
+
+
 def _few(points: np.ndarray) -> np.ndarray:
     return points[:: 1 + len(points) // 20_000]
 

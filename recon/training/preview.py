@@ -12,16 +12,25 @@ from recon.geometry.stance import Stance
 from recon.training.painter import Painter
 
 
-def simplified(mesh: Mesh, max_vertices: int) -> Mesh:
-    """The mesh, with the vertices in each cell of a grid merged if there are over `max_vertices` < 2^21."""
+def simplified(mesh: Mesh, max_vertices: int, subject: np.ndarray | None = None) -> Mesh:
+    """The mesh, with the vertices in each cell of a grid merged if there are over `max_vertices` < 2^21.
+
+    Away from the ball around the [N, 3] points of a `subject`, cells are four times as wide.
+    """
     if len(mesh.vertices) <= max_vertices:
         return mesh
-    vertices = Similarity.around(mesh.vertices)(mesh.vertices)
+    to_working = Similarity.around(mesh.vertices)
+    vertices, doublings = to_working(mesh.vertices), np.zeros((len(mesh.vertices), 1), np.int8)
+    if subject is not None:
+        middle = to_working(subject).mean(axis=0)
+        doublings[
+            np.square(vertices - middle).sum(axis=1) > np.square(to_working(subject) - middle).sum(axis=1).max()
+        ] = 2
     sample = mesh.faces[:: len(mesh.faces) // 10_000 + 1]
-    area = np.linalg.norm(Mesh(vertices, sample).area_vectors(), axis=1).mean() * len(mesh.faces)
-    side = max(math.sqrt(1.5 * area / max_vertices), 2**-19)
+    areas = np.linalg.norm(Mesh(vertices, sample).area_vectors(), axis=1) / 4.0 ** doublings[sample[:, 0], 0]
+    side = max(math.sqrt(1.5 * areas.mean() * len(mesh.faces) / max_vertices), 2**-19)
     for step in itertools.count():
-        cells = ((vertices + 0.5) / (1.2**step * side)).astype(np.int64)
+        cells = ((vertices + 0.5) / (1.2**step * side)).astype(np.int64) >> doublings << doublings
         keys = torch.from_numpy(cells[:, 0] << 40 | cells[:, 1] << 20 | cells[:, 2])
         _, rows, counts = (result.numpy() for result in keys.unique(return_inverse=True, return_counts=True))
         if len(counts) <= max_vertices:
@@ -43,10 +52,17 @@ def _distinct(faces: np.ndarray) -> np.ndarray:
     return keys[np.diff(keys, prepend=-1) > 0, None] >> [42, 21, 0] & 2**21 - 1
 
 
-def picture(mesh: Mesh, stance: Stance, device: torch.device, size: int = 400) -> np.ndarray:
-    """[size, 3 * size, 3] uint8: a mesh from the front, from behind and from below. Back faces are blue."""
-    painter, angles = Painter(mesh, device), [(12, stance.elevation), (130, stance.elevation + 5), (250, -45)]
-    return np.hstack([painter.picture(*stance.cameras(mesh.vertices, [pair], (size, size))) for pair in angles])
+def picture(
+    mesh: Mesh, stance: Stance, subject: np.ndarray | None, device: torch.device, size: int = 400
+) -> np.ndarray:
+    """[size, 3 * size, 3] uint8: a mesh from the front, from behind and from below.
+
+    With the [N, 3] points of a `subject`, the first two views frame them, and the third shows all from above.
+    """
+    near, last_elevation = (mesh.vertices, -45) if subject is None else (subject, 60)
+    shots = (near, 12, stance.elevation), (near, 130, stance.elevation + 5), (mesh.vertices, 250, last_elevation)
+    painter = Painter(mesh, device)
+    return np.hstack([painter.picture(*stance.cameras(points, [(a, e)], (size, size))) for points, a, e in shots])
 
 
 def with_color_bar(image: np.ndarray, palette: np.ndarray, low: str, high: str) -> np.ndarray:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from recon.data.photos.generated import orbit_cameras
-from recon.geometry.stance import Stance
+from recon.geometry.stance import Stance, most_seen
 
 SEEDS = st.integers(0, 2**32 - 1)
 
@@ -30,3 +30,11 @@ def test_its_cameras_see_every_point_and_one_is_filled(seed, up, scale):
     assert all(camera.sees(points).all() and camera.rotation[1] @ stance.up < 0 for camera in cameras)
     assert all(np.linalg.det(camera.rotation) == pytest.approx(1) for camera in cameras)
     assert max(abs(camera.project(points)[0] / (30, 20) - 1).max() for camera in cameras) > 0.9
+
+
+def test_the_subject_is_what_most_cameras_face():
+    points = np.random.default_rng(0).uniform(-4, 4, (15_000, 3))
+    subject = most_seen(points, orbit_cameras(np.zeros(3), 1, 30, (80, 60)))
+    distances = np.linalg.norm(subject, axis=1)
+    assert distances.max() < 2.5
+    assert (distances < 1).sum() == (np.linalg.norm(points, axis=1) < 1).sum()

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -16,6 +17,7 @@ HEADLINES = {"chamfer": "Chamfer", "fscore": "F-score", "normal_consistency": "N
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     import jinja2
+    import yaml
     from markupsafe import Markup
 
     pages = jinja2.Environment(
@@ -27,6 +29,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     )
     pages.globals |= {"asset": lambda name: Markup((_ASSETS / name).read_text("utf-8")), "headlines": HEADLINES}
     pages.filters |= {"duration": duration, "number": "{:.4g}".format, "count": "{:,}".format}
+    pages.filters["yaml"] = partial(yaml.safe_dump, sort_keys=False, allow_unicode=True, default_flow_style=None)
     text = pages.get_template(template).render(**values)
     with write_whole(path) as file:
         file.write(text.encode(errors="replace"))  # File names need not be UTF-8.

@@ -14,10 +14,12 @@ from recon.training.report.webm import encode_frame, write_webm
 _FRAMES_PER_SECOND = 25
 
 
-def write_turntable(path: Path, mesh: Mesh, stance: Stance, device: torch.device, size: int, seconds: float) -> None:
-    """Write a square WebM video that loops without a jump."""
+def write_turntable(
+    path: Path, mesh: Mesh, stance: Stance, subject: np.ndarray, device: torch.device, size: int, seconds: float
+) -> None:
+    """Write a square WebM video that keeps [N, 3] points in frame, and loops without a jump."""
     azimuths = np.linspace(0, -360, round(seconds * _FRAMES_PER_SECOND), endpoint=False)
-    cameras = stance.cameras(mesh.vertices, [(azimuth, stance.elevation) for azimuth in azimuths], (size, size))
+    cameras = stance.cameras(subject, [(azimuth, stance.elevation) for azimuth in azimuths], (size, size))
     painter, frames = Painter(mesh, device), []
     with progress_bar("Turntable", "frames", len(cameras)) as bar:
         for camera in cameras:

@@ -16,12 +16,14 @@ _STEPS = 2**16 - 1  # Along the longest side.
 _MAX_CAMERAS = 1000
 
 
-def view_data(mesh: Mesh, coats: list[Coat], scene: PhotoScene | None, stance: Stance) -> dict[str, Any]:
+def view_data(
+    mesh: Mesh, coats: list[Coat], scene: PhotoScene | None, stance: Stance, subject: np.ndarray
+) -> dict[str, Any]:
     to_working = Similarity.around(mesh.vertices)
-    vertices = to_working(mesh.vertices)
+    vertices, subject = to_working(mesh.vertices), to_working(subject)
     colors = {} if mesh.colors is None else {"Colour": mesh.colors}
     colors |= {coat.name: coat.colors for coat in coats}
-    (start,) = stance.cameras(vertices, [(12, stance.elevation)], (100, 100))
+    (start,) = stance.cameras(subject, [(12, stance.elevation)], (100, 100))
     lines = {}
     if scene:
         stride = 1 + len(scene.views + scene.held_out) // _MAX_CAMERAS
@@ -38,7 +40,7 @@ def view_data(mesh: Mesh, coats: list[Coat], scene: PhotoScene | None, stance: S
         "lines": {name: to_working(segments).round(4).ravel().tolist() for name, segments in lines.items()},
         "up": stance.up.tolist(),
         "start": start.center.tolist(),
-        "target": stance.middle(vertices).tolist(),
+        "target": stance.middle(subject).tolist(),
         "slope": start.size[1] / (2 * start.focal[1]),
     }
 

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import yaml
 from PIL import Image
 
 from recon.files import write_whole
 from recon.geometry import Mesh, PhotoScene
-from recon.geometry.stance import Stance
+from recon.geometry.stance import Stance, most_seen
 from recon.training import board
 from recon.training.photo_method import PhotoMethod
 from recon.training.preview import picture, simplified, with_color_bar
@@ -36,20 +35,22 @@ _MAX_VERTICES = 150_000  # About 2 MB of the page.
 def write_report(run: Run, settings: Report) -> None:
     folder, record = run.folder, run.stages.record
     scene, compared = _photos(run)
-    stance = Stance.of([view.camera for view in scene.views] if scene else [], settings.up)
-    light = simplified(run.mesh, _MAX_VERTICES)
+    cameras = [view.camera for view in scene.views] if scene else []
+    subject = most_seen(run.mesh.vertices, cameras) if scene and not scene.has_masks else None
+    light = simplified(run.mesh, _MAX_VERTICES, subject)
+    stance, framed = Stance.of(cameras, settings.up), light.vertices if subject is None else subject
     coats, precision_recall = _errors(run, light)
 
-    preview = picture(light, stance, run.device)
+    preview = picture(light, stance, subject, run.device)
     _write_png(folder.path / names.PREVIEW, preview)
     board.show_mesh(folder, light, preview)
     if light.deviations is not None:
         coats.append(coat := deviation_coat(light.deviations))
-        image = picture(replace(light, colors=coat.colors), stance, run.device)
+        image = picture(replace(light, colors=coat.colors), stance, subject, run.device)
         _write_png(folder.path / names.DEVIATION, with_color_bar(image, coat.palette, coat.low, coat.high))
     if settings.turntable:
         path = folder.path / names.TURNTABLE
-        write_turntable(path, run.mesh, stance, run.device, settings.turntable_size, settings.turntable_seconds)
+        write_turntable(path, run.mesh, stance, framed, run.device, settings.turntable_size, settings.turntable_seconds)
 
     files = [*sorted(run.stages.files()), folder.record_path.name]
     poses = folder.poses_path / "photos.json"
@@ -58,13 +59,12 @@ def write_report(run: Run, settings: Report) -> None:
         "report.html",
         title=scene_name(record),
         record=record,
-        config=yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True),
         mesh=run.mesh,
         light=light,
         scene=scene,
         left_out=json.loads(poses.read_bytes())["left_out"] if poses.exists() else [],
         coats=coats,
-        view=view_data(light, coats, scene, stance),
+        view=view_data(light, coats, scene, stance, framed),
         preview=data_url(preview),
         comparisons=compared,
         precision_recall=precision_recall,

@@ -24,7 +24,7 @@ def test_a_run_far_from_the_origin_has_a_picture_of_each_side(point_run):
 def test_an_inside_out_mesh_looks_blue():
     knot = ribbed_knot(120, 12)
     for faces, is_blue in ((knot.faces, False), (knot.faces[:, ::-1].copy(), True)):
-        red, _, blue = picture(Mesh(knot.vertices, faces), Stance.of(), CPU, 64).mean(axis=(0, 1))
+        red, _, blue = picture(Mesh(knot.vertices, faces), Stance.of(), None, CPU, 64).mean(axis=(0, 1))
         assert (blue > red) == is_blue
 
 
@@ -37,6 +37,14 @@ def test_depths_and_normals_are_in_the_meshs_own_frame():
     heights = (camera.center + z_depth.numpy()[..., None] * camera.ray_directions())[is_hit, 2]
     assert heights == pytest.approx(FAR[2], abs=1e-3)
     np.testing.assert_allclose(normal, is_hit[..., None] * [0, 0, 1], atol=1e-6)
+
+
+def test_a_light_copy_spends_its_vertices_on_the_subject():
+    knot = ribbed_knot(480, 48)
+    subject = knot.vertices[np.linalg.norm(knot.vertices - knot.vertices[0], axis=1) < 0.2]
+    even, focused = (simplified(knot, 2000, points).vertices for points in (None, subject))
+    assert len(focused) <= 2000
+    assert KDTree(focused).query(subject)[0].mean() < 0.6 * KDTree(even).query(subject)[0].mean()
 
 
 @given(st.integers(300, 5000), st.sampled_from([1e-4, 1, 1e3]))

@@ -142,7 +142,7 @@ def test_a_large_mesh_in_any_order_makes_a_small_page():
     knot, rng = ribbed_knot(3000, 200), np.random.default_rng(0)
     order, colors = rng.permutation(len(knot.vertices)), rng.integers(256, size=knot.colors.shape, dtype=np.uint8)
     mesh = Mesh(knot.vertices[order], rng.permutation(np.argsort(order)[knot.faces]), colors)
-    assert len(json.dumps(view_data(simplified(mesh, 150_000), [], None, Stance.of()))) < 3e6
+    assert len(json.dumps(view_data(simplified(mesh, 150_000), [], None, Stance.of(), mesh.vertices))) < 3e6
 
 
 @pytest.mark.parametrize("setting", ["report.up=w", "report.turntable_size=100000", "report.turntable_seconds=0"])
