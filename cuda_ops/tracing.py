@@ -44,7 +44,11 @@ def _spread(
 
 
 def trace_surface(
-    field: Callable[[Tensor], Tensor], seeds: Tensor, shape: tuple[int, int, int], batch_size: int = 2**18
+    field: Callable[[Tensor], Tensor],
+    seeds: Tensor,
+    shape: tuple[int, int, int],
+    batch_size: int = 2**18,
+    admits: Callable[[Tensor], Tensor] | None = None,
 ) -> SparseGrid:
     """Sample a field on every cell of those pieces of its zero set that pass through a seed's cell.
 
@@ -53,6 +57,7 @@ def trace_surface(
         seeds: [S, 3] grid coordinates; best with neighbours in space close together.
         shape: Cells along each axis. The surface is cut open at the grid's sides.
         batch_size: The most cells that are handled at once, which bounds the working memory.
+        admits: Maps the [C, 3] cells of each step, the seeds' first, to [C] whether to enter them. By default all.
     """
     if max(shape) > MAX_CELLS:
         raise ValueError(f"A grid has at most {MAX_CELLS} cells along an axis, got {shape}")
@@ -60,6 +65,8 @@ def trace_surface(
     limits = torch.tensor(shape, dtype=torch.int32, device=seeds.device)
     front = pack(torch.minimum(seeds.int().clamp_min(0), limits - 1)).unique_consecutive()
     while len(front):
+        if admits and not len(front := front[admits(_coordinates(front))]):
+            break
         found = [_advance(grid, field, cells, limits) for cells in front.split(batch_size)]
         front = torch.cat(found)
     return grid
@@ -76,6 +83,10 @@ def _advance(grid: SparseGrid, field: Callable[[Tensor], Tensor], cells: Tensor,
     beyond = cells.new_empty(6 * len(cells))
     _spread(cells, is_first, grid.table, grid.values, grid.flags, limits, beyond)
     return _present(beyond)
+
+
+def _coordinates(cells: Tensor) -> Tensor:
+    return torch.stack([cells >> 32, cells >> 16 & 65535, cells & 65535], dim=1)
 
 
 def _present(slots: Tensor) -> Tensor:

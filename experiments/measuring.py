@@ -57,6 +57,20 @@ def surface_error(mesh: Mesh, truth: Mesh, num_samples: int = 500_000) -> float:
     return 500 * (one_way(mesh, truth) + one_way(truth, mesh))
 
 
+def fit_to_points(mesh: Mesh, points: np.ndarray) -> tuple[float, float]:
+    """For a scan with no reference, in each distinct point's distance to its 16th neighbour: the share of the mesh's
+    area that is over two of these from the nearest point, and the share of the points that are within one of it."""
+    from scipy.spatial import KDTree
+
+    from recon.evaluation.distances import SurfaceIndex
+
+    points = np.unique(points, axis=0)
+    tree = KDTree(points)
+    radii = tree.query(points, [17])[0][:, 0]
+    distances, nearest = tree.query(mesh.sample(50_000, np.random.default_rng(1234)).points)
+    return float((distances > 2 * radii[nearest]).mean()), float((SurfaceIndex(mesh).distances(points) <= radii).mean())
+
+
 def machine() -> dict[str, Any]:
     cpu_info = Path("/proc/cpuinfo")
     lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []

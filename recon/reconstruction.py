@@ -32,18 +32,20 @@ def reconstruct(
     resolution: int | None = None,
     *,
     colors: ArrayLike | Tensor | None = None,
+    sensors: ArrayLike | Tensor | None = None,
     device: str | torch.device | None = None,
     memory_gb: float | None = None,
     **settings: Any,
 ) -> Mesh:
-    """Reconstruct a surface from oriented points.
+    """Reconstruct a surface from points, as a scanner gives them or with normals.
 
     Args:
         points: [N, 3] in any unit and at any origin.
-        normals: [N, 3] pointing outwards, of any length.
+        normals: [N, 3] of any length. Missing ones are estimated, and signs that disagree are repaired.
         resolution: Cells along the grid's longest side, which is 1.1 times the cloud's. By default about one cell
             to a point spacing.
         colors: [N, 3] in 0..1 or 0..255, to carry over to the mesh.
+        sensors: [N, 3] the place from which each point was measured, which tells the side that it faces.
         device: cpu or cuda. By default the GPU, if there is one.
         memory_gb: The most that the work may take on the device. By default all that it has.
         **settings: Any of `FieldSettings` and `MeshingSettings`, such as `kernel` or `trim`.
@@ -63,17 +65,23 @@ def reconstruct(
     meshing, field_settings = MeshingSettings(resolution=resolution, **for_meshing), FieldSettings(**settings)
     target = choose_device(device or "auto")
     budget = MemoryBudget.on(target, memory_gb)
-    field, frame = kernel_field_of(points, normals, colors, field_settings, target, budget)
+    field, frame = kernel_field_of(points, normals, colors, field_settings, target, budget, sensors)
     return mesh_kernel_field(field, frame, meshing, budget)
 
 
 def kernel_field_of(
-    points: Any, normals: Any, colors: Any, settings: FieldSettings, device: torch.device, budget: MemoryBudget
+    points: Any,
+    normals: Any,
+    colors: Any,
+    settings: FieldSettings,
+    device: torch.device,
+    budget: MemoryBudget,
+    sensors: Any = None,
 ) -> tuple[KernelField, Similarity]:
     """The field of a user's [N, 3] arrays, and the map from their frame into the field's."""
     count = len(points) if hasattr(points, "__len__") else 0
     budget.require(_SORTING_BYTES * count, f"A cloud of {count:,} points", "Lower data.num_points")
-    points, normals, colors, frame = to_working_frame(points, normals, colors, device)
+    points, normals, colors, frame = to_working_frame(points, normals, colors, device, sensors, settings, budget)
     return KernelField(points, normals, colors, settings), frame
 
 

@@ -106,7 +106,9 @@ def test_a_double_default_dtype_changes_nothing():
 def test_a_hole_is_filled_flat_unless_trimmed():
     points, normals = shapes.sphere(20_000)
     kept = points[:, 2] < 0.8
-    filled, trimmed = (reconstruct(points[kept], normals[kept], 96, trim=trim) for trim in (None, 2))
+    filled, trimmed = (
+        reconstruct(points[kept], normals[kept], 96, **how) for how in ({"boundary": "closed"}, {"trim": 2})
+    )
     assert is_closed_manifold(filled.faces)
     assert filled.vertices[:, 2].max() < 0.87
     assert np.linalg.norm(trimmed.vertices, axis=1).min() > 0.97
@@ -179,13 +181,13 @@ def test_a_small_budget_changes_no_vertex_and_lowers_an_automatic_resolution():
 def test_an_open_scan_that_outgrows_the_budget_is_meshed_coarser():
     (points, normals), far = shapes.sheet(20_000), shapes.sheet(100)
     cloud = shapes.joined((points, normals), (far[0] / 100 + [3, 3, 0], far[1]))  # The plane spans the whole grid.
-    assert 10_000 < len(reconstruct(*cloud, memory_gb=0.04).faces) < len(reconstruct(*cloud).faces)
+    tight, roomy = (reconstruct(*cloud, boundary="none", memory_gb=budget) for budget in (0.04, None))
+    assert 10_000 < len(tight.faces) < len(roomy.faces)
     with pytest.raises(ReconError, match="over the budget"):
-        reconstruct(*cloud, 480, memory_gb=0.04)
+        reconstruct(*cloud, 480, boundary="none", memory_gb=0.04)
 
 
 POINTS, NORMALS = shapes.sphere(1000)
-SIGNS = np.random.default_rng(0).choice([-1, 1], (1000, 1))
 
 
 @pytest.mark.parametrize(
@@ -195,9 +197,10 @@ SIGNS = np.random.default_rng(0).choice([-1, 1], (1000, 1))
         ((POINTS[:3], NORMALS[:3]), {}, "3 points, too few"),
         ((POINTS[:3].repeat(50, 0), NORMALS[:3].repeat(50, 0)), {}, "3 distinct points"),
         ((0 * POINTS, NORMALS), {}, "the same point"),
-        ((POINTS,), {}, "no normals"),
-        ((POINTS, 0 * NORMALS), {}, "1,000 of 1,000 points have a normal that is zero"),
-        ((POINTS, SIGNS * NORMALS), {}, "signs look random"),
+        ((POINTS[:3].repeat(50, 0),), {}, "3 distinct points"),
+        ((POINTS,), {"sensors": POINTS[:5]}, r"sensors must have the shape \[1000, 3\]"),
+        ((POINTS,), {"boundary": "closed", "trim": 2}, "Set only one"),
+        ((POINTS.repeat(100, 0),), {"memory_gb": 0.03}, "Estimating 100,000 normals needs"),
         ((np.nan * POINTS, NORMALS), {}, "0 points that are not NaN"),
         ((POINTS.T, NORMALS), {}, r"shape \[N, 3\], got \[3, 1000\]"),
         ((POINTS, NORMALS[1:]), {}, r"normals must have the shape \[1000, 3\]"),
@@ -205,7 +208,7 @@ SIGNS = np.random.default_rng(0).choice([-1, 1], (1000, 1))
         ((POINTS, NORMALS), {"kernal": "gaussian"}, "kernal is not a setting"),
         ((POINTS, NORMALS), {"device": "cuda:1"}, "CUDA_VISIBLE_DEVICES"),
         ((POINTS, NORMALS, 4096), {"memory_gb": 1}, "needs .* GB or more.* Lower meshing.resolution"),
-        ((np.vstack([POINTS[1:], [[1e5, 0, 0]]]), NORMALS), {}, "far outliers"),
+        ((np.vstack([POINTS[1:], [[1e5, 0, 0]]]), NORMALS), {"remove_outliers": False}, "far outliers"),
     ],
 )
 def test_bad_input_is_named(arguments, settings, message):

@@ -29,11 +29,11 @@ def share_missed(points: Tensor, vertices: Tensor, distance: float) -> float:
     return float((NeighborTree(vertices, coherent=True).query(sample, 1)[0] > distance).float().mean())
 
 
-def in_stray_pieces(vertices: Tensor, faces: Tensor, points: Tensor, normals: Tensor) -> Tensor:
+def in_stray_pieces(vertices: Tensor, faces: Tensor, points: Tensor, normals: Tensor, is_open: bool = False) -> Tensor:
     """[V] whether a vertex lies in a piece that only a few of the [N, 3] oriented points are nearest to.
 
     The points of a small object face every way, whereas a bubble beside a surface has points on one side only. So
-    a small object needs far fewer of them to stay.
+    a small object needs far fewer of them to stay, and so does a piece of an open surface.
     """
     labels = connected_components(faces, len(vertices))
     if not labels.any():
@@ -45,7 +45,7 @@ def in_stray_pieces(vertices: Tensor, faces: Tensor, points: Tensor, normals: Te
     support = owners.bincount(minlength=num_pieces)
     facing = torch.stack([owners.bincount(component, num_pieces) for component in normals.T]).norm(dim=0)
     fewest = min(max(len(points) / 100, 4), 20)
-    kept = (support >= fewest) & ((facing < 0.5 * support) | (support >= len(points) / 1000))
+    kept = (support >= fewest) & ((facing < 0.5 * support) | (support >= len(points) / 1000) | is_open)
     return ~(kept | (support == support.max()))[pieces]
 
 

@@ -1,8 +1,8 @@
 """The `meshing` group of the config. configs/meshing/default.yaml describes each setting."""
 
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from recon.settings import Settings
 
@@ -26,6 +26,7 @@ class MeshingSettings(Settings):
 
     resolution: Annotated[int, Field(ge=8, le=4096)] | None = None
     detail: Annotated[float, Field(gt=0, le=2)] = 1.0
+    boundary: Literal["auto", "open", "closed", "none"] = "auto"
     trim: PositiveFloat | None = None
     deviations: bool = True
     max_deviation: PositiveFloat | None = None
@@ -33,6 +34,12 @@ class MeshingSettings(Settings):
     inflate: bool = True
     keep_unseen: bool = False
     fusion: FusionSettings = FusionSettings()
+
+    @model_validator(mode="after")
+    def _check_closed(self) -> Self:
+        if self.boundary == "closed" and (self.trim or self.max_deviation):
+            raise ValueError("boundary=closed keeps all surface, but trim and max_deviation remove some. Set only one.")
+        return self
 
     def resolution_for(self, feature_size: float) -> int:
         """The resolution, for data whose smallest features have this size in the working frame."""

@@ -11,6 +11,7 @@ from cuda_ops.inflation import inflate
 from cuda_ops.marching_cubes import marching_cubes
 from cuda_ops.tracing import trace_surface
 from recon.errors import ReconError
+from recon.meshing.boundary import Boundary, sealed
 from recon.meshing.cleaning import far_from, in_stray_pieces, share_missed, without_vertices
 from recon.meshing.fairing import fair
 from recon.meshing.settings import MARGIN, MeshingSettings
@@ -49,16 +50,22 @@ def mesh_zero_set(
     origin = lower - margin
     x, y, z = ((upper + margin - origin) / cell_size - 1e-3).ceil().int().tolist()
     seeds = (points - origin) / cell_size
+    reach = max(spacing / cell_size, 1)  # A spacing or a cell, whichever is larger, in cells.
 
     def on_grid(nodes: Tensor) -> Tensor:
         return field(torch.add(origin, nodes, alpha=cell_size))
 
-    vertices, faces = marching_cubes(trace_surface(on_grid, seeds, (x, y, z), batch_size))
+    is_open = None if settings.boundary == "auto" and not settings.trim else settings.boundary == "open"
+    boundary = Boundary(seeds, normals, reach, (x, y, z), is_open)
+    sampled = sealed(on_grid, seeds.new_tensor([x, y, z])) if settings.boundary == "closed" else on_grid
+    vertices, faces = marching_cubes(trace_surface(sampled, seeds, (x, y, z), batch_size, boundary.admits))
+    if len(faces):
+        vertices, faces = without_vertices(vertices, faces, boundary.beyond(vertices, faces))
     if len(faces) and settings.inflate:
         vertices = inflate(vertices, faces)
     if len(faces) and settings.remove_strays:
-        vertices, faces = without_vertices(vertices, faces, in_stray_pieces(vertices, faces, seeds, normals))
-    reach = max(spacing / cell_size, 1)  # A spacing or a cell, whichever is larger, in cells.
+        strays = in_stray_pieces(vertices, faces, seeds, normals, bool(boundary.is_open))
+        vertices, faces = without_vertices(vertices, faces, strays)
     if len(faces) and settings.trim:
         vertices, faces = without_vertices(vertices, faces, far_from(seeds, vertices, settings.trim * reach))
     if not len(faces):
@@ -72,4 +79,4 @@ def mesh_zero_set(
             "which a higher meshing.resolution would keep."
         )
     vertices = torch.add(origin, vertices, alpha=cell_size)
-    return fair(vertices, faces, in_holes(vertices), _RIM_CELLS), faces
+    return vertices if boundary.is_open else fair(vertices, faces, in_holes(vertices), _RIM_CELLS), faces

@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import normalize
 
 from cuda_ops.hilbert import hilbert_order
-from cuda_ops.winding import WindingTree
+from cuda_ops.winding import DiscTree, WindingTree
 
 
 def twin(points, normals, areas, queries):
@@ -31,3 +31,18 @@ def test_a_query_does_not_depend_on_its_batch(device):
     tree = WindingTree(*(array.to(device) for array in sphere(1000)))
     queries = 3 + torch.randn(50, 3, device=device)
     torch.testing.assert_close(tree(queries), torch.cat([tree(query[None]) for query in queries]))
+
+
+def test_descent_and_repulsion_are_gradients_of_the_twin(device):
+    points, normals, areas = sphere(500)
+    tree = DiscTree(points.to(device), areas.to(device), (areas / math.pi).sqrt().to(device))
+    queries = points[::5].clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(twin(points, normals, areas, queries).sum(), queries)
+    descent = tree.descent((areas[:, None] * normals).to(device))(queries.to(device)).cpu()
+    assert (descent + gradient).norm() < 0.05 * gradient.norm()
+
+    areas, charges = areas.mean().expand(500), torch.rand(500)  # With equal radii the kernel is symmetric.
+    tree = DiscTree(points.to(device), areas.to(device), (areas / math.pi).sqrt().to(device))
+    (gradient,) = torch.autograd.grad(twin(points, normals.requires_grad_(), areas, points) @ charges, normals)
+    repulsion = areas[:, None] * tree.repulsion(charges.to(device))(points.to(device)).cpu()
+    assert (repulsion - gradient).norm() < 0.05 * gradient.norm()

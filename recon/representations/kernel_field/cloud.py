@@ -11,15 +11,20 @@ from torch import Tensor
 
 from cuda_ops.hilbert import bounding_box, hilbert_codes
 from cuda_ops.oriented_points import merge_runs
+from cuda_ops.planes import fit_planes
 from cuda_ops.runs import equal_runs
 from recon.errors import ReconError
 from recon.geometry import Similarity
+from recon.hardware import MemoryBudget
+from recon.representations.kernel_field.limits import MAX_POINTS, require_enough
+from recon.representations.kernel_field.raw.neighborhoods import along, gather
+from recon.representations.kernel_field.raw.normals import outward_normals
+from recon.representations.kernel_field.raw.outliers import find_outliers
+from recon.representations.kernel_field.settings import FieldSettings
 
 log = logging.getLogger(__name__)
 
-MIN_POINTS = 8
-MAX_POINTS = 500_000_000  # Kernels index with 32 bits.
-_MAX_UNUSABLE_SHARE = 0.1
+_FEW_WITHOUT_NORMALS = 0.01  # Up to this share, their points are not worth estimating normals for.
 _CODE_BITS = 20
 _CUBE_SIDE = 1.1  # That of the meshing grid, so that a resolution of 2^n is a level of the Hilbert curve.
 
@@ -55,6 +60,13 @@ class OrientedCloud:
         codes = working_codes(points)
         return replace(self, points=points, codes=codes)[codes.argsort(stable=True)]
 
+    def on_scan_lines(self, neighbors: Tensor) -> Tensor:
+        """[Q] whether [Q, K] neighbours lie along a line across a surface. Those on a rod face every way."""
+        planes, normals = fit_planes(self.points, neighbors), gather(self.normals, neighbors)
+        is_straight = planes.are_lines & (normals.mean(1).norm(dim=1) > 0.8)
+        # A bent line spans a plane, but not that of the surface.
+        return is_straight | ((planes.roughness < 0.15) & (along(normals, planes.normals).abs().mean(1) < 0.75))
+
     @staticmethod
     def cell_within(limit: float) -> float:
         """The side of the Hilbert curve's largest cell that is no wider than `limit`, or of its smallest."""
@@ -64,7 +76,10 @@ class OrientedCloud:
     def merged(self, limit: float) -> Self:
         """One point for each side of the surface in each cell of the size `cell_within(limit)`."""
         level = round(math.log2(_CUBE_SIDE / self.cell_within(limit)))
-        boundaries = equal_runs(self.codes >> 3 * (_CODE_BITS - level))
+        return self.merged_in(equal_runs(self.codes >> 3 * (_CODE_BITS - level)))
+
+    def merged_in(self, boundaries: Tensor) -> Self:
+        """One point for each side of the surface in each run; see `cuda_ops.runs`."""
         points, normals, weights, runs = merge_runs(self.points, self.normals, self.weights, boundaries)
         return type(self)(points, normals, weights, self.codes[boundaries[runs]])
 
@@ -77,50 +92,63 @@ def working_codes(points: Tensor) -> Tensor:
 
 
 def to_working_frame(
-    points: Any, normals: Any, colors: Any, device: torch.device
+    points: Any,
+    normals: Any,
+    colors: Any,
+    device: torch.device,
+    sensors: Any = None,
+    settings: FieldSettings | None = None,
+    budget: MemoryBudget | None = None,
 ) -> tuple[Tensor, Tensor, Tensor | None, Similarity]:
-    """Check, normalise and sort a user's [N, 3] arrays, of NumPy or torch.
+    """Check, normalise, sort and repair a user's [N, 3] arrays, of NumPy or torch. All but the points may be None.
 
     Returns:
-        The usable points, their unit normals and their uint8 colours, on `device` and in Hilbert order; and the
-        map into the working frame, where the bounding box is centred and has a longest side of 1.
+        The usable points, their outward unit normals and their uint8 colours, on `device` and in Hilbert order; and
+        the map into the working frame, where the bounding box is centred and has a longest side of 1.
     """
+    settings, budget = settings or FieldSettings(), budget or MemoryBudget.on(device, None)
     points = _as_rows(points, "points")
     if len(points) > MAX_POINTS:
         raise ReconError(f"The cloud has {len(points):,} points; the limit is {MAX_POINTS:,}. Thin or split it.")
     require_enough(len(points), "points")
-    if normals is None:
-        raise ReconError(
-            "The cloud has no normals, and no scanner position to orient estimated ones by. "
-            "Export it with outward normals (nx, ny, nz); CloudCompare and MeshLab can compute them."
-        )
-    normals = _as_rows(normals, "normals", len(points)).to(device, torch.float32)
+    normals = None if normals is None else _as_rows(normals, "normals", len(points)).to(device, torch.float32)
     colors = None if colors is None else _as_colors(_as_rows(colors, "colors", len(points))).to(device)
-    lengths = torch.linalg.vector_norm(normals, dim=1)
-    box = torch.stack(bounding_box(points))
-    if not (box.isfinite().all() and lengths.min() > 0 and lengths.max() < torch.inf):
-        usable = _usable(points.isfinite().all(1).to(device), (lengths > 0) & lengths.isfinite())
-        points, normals, lengths = points[usable.to(points.device)], normals[usable], lengths[usable]
-        colors = None if colors is None else colors[usable]
-        box = torch.stack(bounding_box(points))
-    lower, upper = box.double().cpu().numpy()
+    sensors = None if sensors is None else _as_rows(sensors, "sensors", len(points)).to(device)
+
+    lengths = None if normals is None else torch.linalg.vector_norm(normals, dim=1).nan_to_num_(0, 0)
+    working, rows, frame = _placed(points, _usable_rows(points, lengths, device), device)
+    while settings.remove_outliers and (outliers := find_outliers(working)).any():
+        log.info(f"Left out {int(outliers.sum()):,} outliers.")
+        kept, scale = (~outliers).nonzero()[:, 0], frame.scale
+        box = torch.stack(bounding_box(working))
+        working, rows = working.index_select(0, kept), rows.index_select(0, kept)
+        if not torch.equal(box, torch.stack(bounding_box(working))):
+            working, rows, frame = _placed(points, rows.sort()[0], device)
+        if frame.scale < 100 * scale:  # Otherwise the rest had shrunk to a speck, in which no outlier showed.
+            break
+
+    if normals is not None and lengths is not None:
+        normals = normals.index_select(0, rows).div_(lengths[rows, None]).nan_to_num_(0, 0, 0)
+    if normals is None or settings.repair_normals or not normals.any(1).all():
+        origin = torch.tensor(frame.translation, dtype=torch.float64, device=device)
+        sensors = None if sensors is None else (origin + frame.scale * sensors[rows].double()).float()
+        normals = outward_normals(working, normals, sensors, origin.float(), budget)
+    return working, normals, None if colors is None else colors.index_select(0, rows), frame
+
+
+def _placed(points: Tensor, rows: Tensor | None, device: torch.device) -> tuple[Tensor, Tensor, Similarity]:
+    """Those rows of the points, or all, in their working frame and in Hilbert order; their rows; and the map."""
+    points = points if rows is None else points.index_select(0, rows.to(points.device))
+    lower, upper = torch.stack(bounding_box(points)).double().cpu().numpy()
     if (lower == upper).all():
         raise ReconError(f"All {len(points):,} points are the same point. Check the file's x, y and z columns.")
-
     frame = Similarity.normalising(lower, upper)
     center = torch.as_tensor((lower + upper) / 2, device=device)
-    working = normals.new_empty(len(points), 3)
+    working = torch.empty(len(points), 3, dtype=torch.float32, device=device)
     for source, target in zip(points.split(2**18), working.split(2**18), strict=True):
         target.copy_((source.to(device) - center).mul_(frame.scale))  # In float64, for map coordinates.
     order = working_codes(working).argsort(stable=True)
-    working = working.index_select(0, order)
-    normals = normals.index_select(0, order).div_(lengths[order, None])
-    return working, normals, None if colors is None else colors.index_select(0, order), frame
-
-
-def require_enough(count: int, what: str) -> None:
-    if count < MIN_POINTS:
-        raise ReconError(f"The cloud has {count} {what}, too few for a surface. Give at least {MIN_POINTS}.")
+    return working.index_select(0, order), order if rows is None else rows[order], frame
 
 
 def _as_rows(array: Any, name: str, num_rows: int | None = None) -> Tensor:
@@ -144,18 +172,20 @@ def _as_colors(colors: Tensor) -> Tensor:
     return (colors * (255 if colors.max() < 2 else 1)).round().clamp(0, 255).byte()
 
 
-def _usable(has_position: Tensor, has_normal: Tensor) -> Tensor:
-    usable = has_position & has_normal
-    # Scanners mark a missed return with NaN, so any number of those is normal. A measured point is data.
-    positioned, count = int(has_position.sum()), int(usable.sum())
-    if positioned - count > _MAX_UNUSABLE_SHARE * positioned:
-        raise ReconError(
-            f"{positioned - count:,} of {positioned:,} points have a normal that is zero or not finite. "
-            "Compute the normals again, or remove those points."
-        )
+def _usable_rows(points: Tensor, normal_lengths: Tensor | None, device: torch.device) -> Tensor | None:
+    """The rows that are worth keeping, or None for all."""
+    if torch.stack(bounding_box(points)).isfinite().all() and (normal_lengths is None or normal_lengths.min() > 0):
+        return None
+    usable = points.isfinite().all(1).to(device)
+    # Scanners mark a missed return with NaN, so any number of those is normal.
+    positioned = int(usable.sum())
+    if normal_lengths is not None and (usable & (normal_lengths == 0)).sum() <= _FEW_WITHOUT_NORMALS * positioned:
+        usable &= normal_lengths > 0
+    count = int(usable.sum())
     require_enough(count, "points that are not NaN or infinite")
-    log.warning(
-        f"Left out {len(usable) - positioned:,} points that are NaN or infinite, "
-        f"and {positioned - count:,} whose normal is zero or not finite."
-    )
-    return usable
+    if count < len(usable):
+        log.warning(
+            f"Left out {len(usable) - positioned:,} points that are NaN or infinite, "
+            f"and {positioned - count:,} whose normal is zero or not finite."
+        )
+    return usable.nonzero()[:, 0]

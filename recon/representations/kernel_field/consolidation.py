@@ -12,6 +12,7 @@ from recon.representations.kernel_field.cloud import OrientedCloud
 from recon.representations.kernel_field.survey import Survey
 
 _NUM_NEIGHBORS = 16
+_MOST_SCALES = 8
 _THINNEST_WALL = 1.5  # In cells.
 
 
@@ -27,9 +28,10 @@ def merging_cell(survey: Survey, cell_size: float) -> float:
 
 
 def consolidate(cloud: OrientedCloud, survey: Survey, cell_size: float, search: NeighborSearch) -> OrientedCloud:
-    """Merge the points, and smooth them if they are noisy. The new weights have a mean of 1."""
+    """Merge the points, also along scan lines, and smooth them if they are noisy. The new weights have a mean of 1."""
     cell = merging_cell(survey, cell_size)
     cloud = cloud.merged(cell)
+    cloud = _thin_scan_lines(cloud, search)
     if is_noisy(survey):
         # Thick noise fills several layers of cells. One round makes them one, and the next smooths that.
         for _ in range(2 if survey.noise > 0.7 * survey.spacing else 1):
@@ -40,6 +42,21 @@ def consolidate(cloud: OrientedCloud, survey: Survey, cell_size: float, search: 
 def _neighbors(cloud: OrientedCloud, index: NeighborIndex, stride: int = 1) -> Tensor:
     k = min(_NUM_NEIGHBORS, len(cloud))
     return torch.cat([index.query(batch, k, coherent=True)[1] for batch in cloud.points[::stride].split(2**18)])
+
+
+def _thin_scan_lines(cloud: OrientedCloud, search: NeighborSearch) -> OrientedCloud:
+    """Merge points along their scan line, scale by scale, until their neighbours include the next line."""
+    for _ in range(_MOST_SCALES):
+        index = search.index(cloud.points)
+        if cloud.on_scan_lines(_neighbors(cloud, index, stride=61)).float().mean() < 0.01:
+            break
+        neighbors = _neighbors(cloud, index)
+        is_crowded = cloud.on_scan_lines(neighbors)
+        # The curve jumps from line to line, so a pair must be neighbours too.
+        rows = torch.arange(len(cloud), device=neighbors.device)
+        joins_last = is_crowded & (rows % 2 == 1) & (neighbors[:, :8] == rows[:, None] - 1).any(1)
+        cloud = cloud.merged_in(torch.nn.functional.pad(~joins_last, (0, 1), value=True).nonzero()[:, 0].int())
+    return cloud
 
 
 def thicken(cloud: OrientedCloud, survey: Survey, cell_size: float, search: NeighborSearch) -> OrientedCloud:

@@ -16,6 +16,8 @@ class FieldSettings(Settings):
     bandwidth: Annotated[float, Field(ge=1e-4, le=1e3)] | None = None
     offset: Annotated[PositiveFloat, Field(le=100)] | None = None
     ridge: Annotated[NonNegativeFloat, Field(le=1e3)] | None = None
+    remove_outliers: bool = True
+    repair_normals: bool = True
     consolidate: bool = True
     share_solves: bool = True
     points_per_solve: Annotated[int, Field(ge=1, le=64)] = 6
@@ -29,8 +31,11 @@ PAPER: dict[str, Any] = {
     "bandwidth": 1.0,
     "offset": 0.0866025,
     "ridge": 1e-5,
+    "remove_outliers": False,
+    "repair_normals": False,
     "consolidate": False,
     "share_solves": False,
+    "boundary": "none",
     "deviations": False,
     "remove_strays": False,
     "inflate": False,

@@ -1,8 +1,12 @@
 """The two ways to evaluate the field: a solve for each query, or a blend of shared solves."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
+from cuda_ops.neighbors import NeighborTree
 from cuda_ops.patches import patch_bytes
 from cuda_ops.runs import box_runs, run_means
 from cuda_ops.winding import WindingTree
@@ -12,6 +16,7 @@ from recon.representations.kernel_field.regression import Regression
 _NUM_BLENDED = 4
 # In spacings from the nearest centre: where patches begin to extrapolate, and how much farther they fade out.
 _TRUSTED, _FADE = 1.5, 1.5
+_SCALE_STEP = 3.0
 _WINDING_DOUBT = 0.15  # A winding number this close to the surface's own does not tell the side.
 
 
@@ -43,36 +48,90 @@ class SharedSolves:
 
     def __init__(self, cloud: OrientedCloud, regression: Regression, scratch_bytes: int) -> None:
         self.cloud = cloud
-        self._cell_size = regression.cell_size
-        search, points = regression.settings.search, cloud.points
-        boxes = box_runs(cloud.codes, min(regression.settings.points_per_solve, len(cloud) // 8 + 1))
-        centers = run_means(points, boxes)
-        self._patches, self._spacing = regression.solve(cloud, search.index(points), centers, scratch_bytes)
-        self._index = search.index(centers)
-        areas = self._spacing.square().repeat_interleave(boxes.diff(), output_size=len(points))
-        self._winding = WindingTree(points, cloud.normals, areas)
+        boxes = _boxes(cloud, regression)
+        self._finest = finest = _Scale(cloud, run_means(cloud.points, boxes), regression, scratch_bytes)
+        self._coarser = list(_coarser_scales(cloud, finest, regression, scratch_bytes))
+        areas = finest.spacing.square().repeat_interleave(boxes.diff(), output_size=len(cloud))
+        self._winding = WindingTree(cloud.points, cloud.normals, areas)
         # 1/2 on a closed surface, 0 on a flat sheet, and -1/2 on the walls of a room.
-        self._surface_winding = self._winding(centers[:: len(centers) // 2048 + 1]).median()
+        self._surface_winding = self._winding(_few(finest.centers)).median()
 
     def __call__(self, queries: Tensor) -> Tensor:
         """[Q, 3] in the working frame, neighbours close together -> [Q] values, negative inside; not distances."""
-        distances, members = self._index.query(queries, min(_NUM_BLENDED + 1, len(self._spacing)), coherent=True)
-        if members.shape[1] <= _NUM_BLENDED:  # So few that all count everywhere.
-            distances = torch.cat([distances, 2 * distances[:, -1:]], dim=1)
-        values, spacing = self._patches.blend(queries, members, distances, self._spacing)
+        values, spacing, excess = self._finest(queries)
+        far = (excess > 0).nonzero()[:, 0]
+        queries, guesses, spacing, excess = (array.index_select(0, far) for array in (queries, values, spacing, excess))
+        for scale in self._coarser:
+            coarse_guesses, coarse_spacing, coarse_excess = scale(queries)
+            trust = _trust(excess)
+            gained = (1 - trust) * _trust(coarse_excess)
+            share = gained / (trust + gained).clamp_min(1e-12)
+            guesses, spacing = guesses.lerp(coarse_guesses, share), spacing.lerp(coarse_spacing, share)
+            excess = excess.minimum(coarse_excess.clamp_min(0))
 
         # Not in VKSR. Away from the points one small patch decides the sign, and where it errs a stray sheet runs
         # off to the side of the grid. So the winding number, which asks all points, takes over there.
-        # A node a cell away from the surface must keep its value, as the mesh is interpolated from it.
-        excess = (distances[:, 0].square() - self._cell_size**2).clamp_min(0).sqrt() / spacing - _TRUSTED
-        far = (excess > 0).nonzero()[:, 0]
-        queries, spacing, excess = (array.index_select(0, far) for array in (queries, spacing, excess))
-        trust = (1 - excess / _FADE).clamp_min(0) ** 2
+        trust = _trust(excess)
         outsideness, doubt = self._surface_winding - self._winding(queries), _WINDING_DOUBT * trust
         vote = 2 * spacing * excess * (outsideness - outsideness.clamp(-doubt, doubt))
-        return values.index_copy_(0, far, trust * values.index_select(0, far) + vote)
+        return values.index_copy_(0, far, trust * guesses + vote)
 
     def in_holes(self, places: Tensor) -> Tensor:
         """[Q] whether [Q, 3] places are so far from the points that no patch counts there."""
+        result = self._finest.is_beyond(places)
+        for scale in self._coarser:
+            result = result.masked_scatter(result, scale.is_beyond(places[result]))
+        return result
+
+
+class _Scale:
+    """Patches around [P, 3] centres in Hilbert order, fitted to one cloud."""
+
+    def __init__(self, cloud: OrientedCloud, centers: Tensor, regression: Regression, scratch_bytes: int) -> None:
+        search = regression.settings.search
+        self.centers, self._index, self._cell_size = centers, search.index(centers), regression.cell_size
+        self._patches, self.spacing = regression.solve(cloud, search.index(cloud.points), centers, scratch_bytes)
+
+    def __call__(self, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The [Q] blended values and spacings, and by how many spacings a query is too far to trust them."""
+        distances, members = self._index.query(queries, min(_NUM_BLENDED + 1, len(self.centers)), coherent=True)
+        if members.shape[1] <= _NUM_BLENDED:  # So few that all count everywhere.
+            distances = torch.cat([distances, 2 * distances[:, -1:]], dim=1)
+        values, spacing = self._patches.blend(queries, members, distances, self.spacing)
+        # A node a cell away from the surface must keep its value, as the mesh is interpolated from it.
+        return values, spacing, (distances[:, 0].square() - self._cell_size**2).clamp_min(0).sqrt() / spacing - _TRUSTED
+
+    def is_beyond(self, places: Tensor) -> Tensor:
         distances, nearest = self._index.query(places, 1, coherent=True)
-        return distances[:, 0] > (_TRUSTED + _FADE) * self._spacing.index_select(0, nearest[:, 0])
+        return distances[:, 0] > (_TRUSTED + _FADE) * self.spacing.index_select(0, nearest[:, 0])
+
+
+def _coarser_scales(
+    cloud: OrientedCloud, finest: _Scale, regression: Regression, scratch_bytes: int
+) -> Iterator[_Scale]:
+    """Patches of ever more merged points, around the parts that are that sparse anyway.
+
+    Where sparse points border on dense ones, all nearest neighbours are dense, and no patch spans the gap. Merged,
+    both sides count alike.
+    """
+    spacing = _SCALE_STEP * float(_few(finest.spacing).quantile(0.25))
+    while len(rows := (finest.spacing > spacing).nonzero()[:, 0]) > _NUM_BLENDED:
+        cloud = cloud.merged(2 * spacing)
+        cloud = replace(cloud, weights=torch.ones_like(cloud.weights))
+        centers = run_means(cloud.points, _boxes(cloud, regression))
+        distances = NeighborTree(finest.centers[rows], coherent=True).query(centers, 1, coherent=True)[0][:, 0]
+        if len(centers := centers[distances < 8 * spacing]):
+            yield _Scale(cloud, centers, regression, scratch_bytes)
+        spacing *= _SCALE_STEP
+
+
+def _boxes(cloud: OrientedCloud, regression: Regression) -> Tensor:
+    return box_runs(cloud.codes, min(regression.settings.points_per_solve, len(cloud) // 8 + 1))
+
+
+def _few(rows: Tensor) -> Tensor:
+    return rows[:: len(rows) // 2048 + 1]
+
+
+def _trust(excess: Tensor) -> Tensor:
+    return (1 - excess / _FADE).clamp(0, 1) ** 2

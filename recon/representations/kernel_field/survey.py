@@ -8,7 +8,8 @@ from torch import Tensor
 
 from cuda_ops.neighbors import NeighborTree
 from recon.errors import ReconError
-from recon.representations.kernel_field.cloud import OrientedCloud, require_enough
+from recon.representations.kernel_field.cloud import OrientedCloud
+from recon.representations.kernel_field.limits import require_enough
 
 _NUM_CROPS, _CROP_SIZE, _NUM_PROBES = 32, 4096, 4096
 _SMALLEST_SURFACE = 0.02  # As a length: 37 cells of the finest automatic grid.
@@ -40,13 +41,14 @@ def survey(points: Tensor, normals: Tensor) -> Survey:
     """Measure an [N, 3] cloud in Hilbert order on a few thousand points, and refuse it if it cannot give a surface."""
     sample, distinct_share = _sample(points, normals, 1)
     require_enough(len(sample), "distinct points")
-    areas, noise, has_random_signs = _measure(sample)
+    areas, noise, on_lines = _measure(sample)
     count, thinning = len(points) * distinct_share, 1.0
-    # Within a layer of noise that is thicker than the spacing, no surface shows. It does in a thinner cloud.
+    # Within a layer of noise that is thicker than the spacing, or along a scan line, no surface shows. It does in a
+    # thinner cloud.
     stride = 4
-    while noise > 0.3 * areas.median() ** 0.5 and len(points) >= 500 * stride:
+    while (on_lines or noise > 0.3 * areas.median() ** 0.5) and len(points) >= 500 * stride:
         sample, share = _sample(points, normals, stride)
-        areas, noise, _ = _measure(sample)
+        areas, noise, on_lines = _measure(sample)
         thinning, stride = count / (len(points) / stride * share), 4 * stride
     areas = areas.clamp_max(areas.quantile(0.99)) / thinning  # A stray point stands for no surface.
     area = float(areas.mean()) * count
@@ -54,11 +56,6 @@ def survey(points: Tensor, normals: Tensor) -> Survey:
         raise ReconError(
             f"Nearly all points lie within {math.sqrt(area):.1g} of the cloud's width, too little for a grid over all "
             "of it. Remove the far outliers, or split the cloud."
-        )
-    if has_random_signs:
-        raise ReconError(
-            "The normals' signs look random, as many neighbouring points face opposite ways. "
-            "Orient them outwards first; CloudCompare and MeshLab can."
         )
     return Survey(count, math.sqrt(areas.median()), noise, area)
 
@@ -81,7 +78,7 @@ def _sample(points: Tensor, normals: Tensor, stride: int) -> tuple[OrientedCloud
 
 
 def _measure(cloud: OrientedCloud) -> tuple[Tensor, float, bool]:
-    """The area that each probe stands for, the noise, and whether the normals' signs are random."""
+    """The area that each probe stands for, the noise, and whether most see only their own scan line."""
     # Picked by place, not by row, so that one more point does not change them all.
     lots = (cloud.codes >> 18) * 0x2545F491 >> 13 & 0xFFFFF
     probes = (lots <= max(2**20 * _NUM_PROBES // len(cloud), int(lots.min()))).nonzero()[:, 0]
@@ -94,11 +91,4 @@ def _measure(cloud: OrientedCloud) -> tuple[Tensor, float, bool]:
     flattest = (bends <= bends.quantile(0.25)) & (cosines > 0.5)
     heights = (chords * (normals + others)).sum(-1)[flattest].abs() / 2
     noise = float(heights.median()) / (0.6745 * math.sqrt(2)) if len(heights) else 0.0
-    return point_spacing(distances[:, 1:]).square(), noise, _are_random(cosines, (chords * (normals - others)).sum(-1))
-
-
-def _are_random(cosines: Tensor, heights: Tensor) -> bool:
-    # Across a thin wall normals oppose each other too, but there they nearly all point away from each other.
-    opposed = cosines < -0.5
-    share = float(opposed.sum() / (cosines.abs() > 0.5).sum())
-    return len(cosines) >= 200 and share > 0.35 and bool(heights[opposed].sign().mean().abs() < 0.2)
+    return point_spacing(distances[:, 1:]).square(), noise, bool(cloud.on_scan_lines(rows).float().mean() > 0.5)

@@ -1,0 +1,106 @@
+"""Estimating normals, and repairing those that are missing or face the wrong way."""
+
+import logging
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.linalg import vecdot
+from torch.nn.functional import pad
+
+from cuda_ops.planes import fit_planes
+from recon.hardware import MemoryBudget
+from recon.representations.kernel_field.limits import require_enough
+from recon.representations.kernel_field.raw.enclosure import enclosing_normals
+from recon.representations.kernel_field.raw.neighborhoods import NUM_NEIGHBORS, Neighborhoods, along, gather, nearest
+from recon.representations.kernel_field.raw.sheets import Sheets
+from recon.representations.kernel_field.raw.signs import conflict, encloses, outvoted, share_outvoted
+from recon.representations.kernel_field.raw.viewpoints import towards_viewer
+
+log = logging.getLogger(__name__)
+
+_MOST_ORIENTED = 500_000  # A larger cloud takes its normals from a thinned copy.
+_POINT_BYTES, _ORIENTED_BYTES = 70, 600  # Bounds on the measured bytes.
+_BATCH_SIZE = 2**15
+_TOLERATED_CONFLICT, _HOPELESS_CONFLICT = 0.003, 0.25
+
+
+def outward_normals(
+    points: Tensor, given: Tensor | None, sensors: Tensor | None, origin: Tensor, budget: MemoryBudget
+) -> Tensor:
+    """[N, 3] unit normals that agree on a side. Good ones are returned as they are, after a few milliseconds.
+
+    Args:
+        points: [N, 3] in the working frame and in Hilbert order.
+        given: [N, 3] of unit length, or zero where there is none.
+        sensors, origin: See `towards_viewer`.
+        budget: Checked only if there is work to do.
+    """
+
+    @cache
+    def estimated() -> Tensor:
+        num_bytes = _POINT_BYTES * len(points) + _ORIENTED_BYTES * min(len(points), _MOST_ORIENTED)
+        budget.require(num_bytes, f"Estimating {len(points):,} normals", "Lower data.num_points")
+        normals = _estimate(points, sensors, origin)
+        return normals if given is None else _on_the_side_of(given, normals)
+
+    if given is None:
+        return estimated()
+    normals, is_missing = given, torch.linalg.vector_norm(given, dim=1, keepdim=True) == 0
+    if is_missing.any():
+        log.info(f"{int(is_missing.sum()):,} normals are zero or not finite.")
+        normals = torch.where(is_missing, estimated(), given)
+    if is_missing.all() or (before := conflict(points, normals)) <= _TOLERATED_CONFLICT:
+        return normals
+
+    if before < _HOPELESS_CONFLICT and share_outvoted(points, normals) > _TOLERATED_CONFLICT:
+        everyone = torch.arange(len(points), device=points.device)
+        normals = outvoted(points, normals, everyone, nearest(points, points, NUM_NEIGHBORS)[1])
+    if (left := conflict(points, normals)) > _TOLERATED_CONFLICT and not encloses(points, normals):
+        cosines = vecdot(normals, estimated())[:, None]
+        # At right angles, as on an edge, the estimate does not tell the sign.
+        turned = torch.where(cosines.abs() > 0.5, normals * cosines.sign(), estimated())
+        if conflict(points, turned) < left / 2:
+            normals = turned
+    if normals is not given:
+        log.info(f"Turned round {int((vecdot(given, normals) < 0).sum()):,} normals that faced the wrong way.")
+    return normals
+
+
+def _on_the_side_of(given: Tensor, estimated: Tensor) -> Tensor:
+    """The estimated normals, all turned round if the given ones clearly prefer that."""
+    cosines = vecdot(given, estimated)
+    return -estimated if cosines.sum() < -0.5 * cosines.abs().sum() else estimated
+
+
+def _estimate(points: Tensor, sensors: Tensor | None, origin: Tensor) -> Tensor:
+    rows = pad((points[1:] != points[:-1]).any(1), (1, 0), value=True).nonzero()[:, 0]  # Without repeats.
+    require_enough(len(rows), "distinct points")
+    rows = rows[:: len(rows) // _MOST_ORIENTED + 1]
+    sample = gather(points, rows)
+    around = Neighborhoods.of(sample)
+    sheets = Sheets.of(sample, around)
+    directions = towards_viewer(sample, around, sheets, None if sensors is None else gather(sensors, rows), origin)
+    if directions is None:
+        normals = enclosing_normals(sample, around, sheets)
+    else:
+        loose = (sheets.labels == 0).nonzero()[:, 0]
+        normals = outvoted(sample, sheets.facing(directions), loose, gather(around.rows, loose), around.noise)
+    log.info(f"Estimated normals, facing {'out of the solid' if directions is None else 'the scanner'}.")
+
+    if around.noise > 0.2 * around.areas.median().sqrt():
+        around = Neighborhoods.of(sample, 2 * NUM_NEIGHBORS, least_width=3)  # More points, but nearer, blur less.
+    for _ in range(2):
+        batches = zip(*(array.split(_BATCH_SIZE) for array in (sample, normals, around.rows)), strict=True)
+        normals = torch.cat([_refitted(sample, normals, *batch) for batch in batches])
+    return normals if len(sample) == len(points) else gather(normals, nearest(sample, points, 1)[1][:, 0])
+
+
+def _refitted(points: Tensor, normals: Tensor, own_points: Tensor, own_normals: Tensor, rows: Tensor) -> Tensor:
+    """[Q, 3] normals of the planes through those of the [Q, K] neighbours that are near and face the same way."""
+    squared = (gather(points, rows) - own_points[:, None]).square().sum(-1)
+    agreement = along(gather(normals, rows), own_normals).clamp_min(0).square().square()
+    planes = fit_planes(points, rows, agreement * torch.exp(-3 * squared / squared[:, -1:]))
+    cosines = vecdot(planes.normals, own_normals)
+    holds = (cosines.abs() > 0.6) & (planes.roughness < 0.6)
+    return torch.where(holds[:, None], planes.normals * cosines.sign()[:, None], own_normals)

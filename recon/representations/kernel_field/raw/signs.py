@@ -1,0 +1,76 @@
+"""Whether neighbouring normals agree on a side, and making them."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.linalg import vecdot
+from torch.nn.functional import normalize
+
+from cuda_ops.winding import WindingTree
+from recon.representations.kernel_field.raw.neighborhoods import NUM_NEIGHBORS, along, gather, nearest
+
+_NUM_PROBES = 4096
+
+
+def conflict(points: Tensor, normals: Tensor) -> float:
+    """About what share of neighbours lie in one plane and yet face opposite ways: 0.5 for random signs.
+
+    It is measured on a thin copy of the [N, 3] cloud in Hilbert order, in which a seam weighs more.
+    """
+    points, normals = _thinned(points, normals)
+    rows = nearest(points, points, 5)[1][:, 1:]
+    cosines = along(gather(normals, rows), normals)
+    own, slots = (cosines < -0.85).nonzero().T
+    others = rows[own, slots]
+    slopes = vecdot(normalize(points[own] - points[others]), normals[own] - normals[others]) / 2
+    slopes = slopes[slopes.abs() < 0.2]
+    # Across a thin wall they all point away from each other, and across a gap at each other. By mistake they do both.
+    return 2 * float(
+        torch.minimum((slopes >= 0).sum(), (slopes <= 0).sum()) / (cosines.abs() > 0.85).sum().clamp_min(1)
+    )
+
+
+def outvoted(points: Tensor, normals: Tensor, free: Tensor, rows: Tensor, noise: float = 0.0) -> Tensor:
+    """The [N, 3] normals, with each of the [F] `free` ones on the side of most of its [F, K] neighbours."""
+    batches = zip(free.split(2**16), rows.split(2**16), strict=True)
+    votes, signs = (
+        torch.cat([_votes(points, normals, *batch, noise) for batch in batches]),
+        torch.ones_like(points[:, 0]),
+    )
+    for _ in range(4):
+        signs[free] = torch.where((votes * gather(signs, rows)).sum(1) < 0, -1, 1).to(signs)
+    return normals * signs[:, None]
+
+
+def share_outvoted(points: Tensor, normals: Tensor) -> float:
+    """About what share of the normals are opposed by nearly all their neighbours."""
+    probes = torch.arange(0, len(points), len(points) // _NUM_PROBES + 1, device=points.device)
+    votes = _votes(points, normals, probes, nearest(points, gather(points, probes), NUM_NEIGHBORS)[1], 0.0)
+    return float((votes.sum(1) < -0.6 * votes.abs().sum(1)).float().mean())
+
+
+def encloses(points: Tensor, normals: Tensor) -> bool:
+    """Whether the normals bound a solid or a room, apart from faces that are there twice, with opposite signs."""
+    points, normals = _thinned(points, normals)
+    distances, rows = nearest(points, points, NUM_NEIGHBORS)
+    is_single = (along(gather(normals, rows), normals) > -0.85).all(1)
+    winding = WindingTree(points, normals, distances[:, -1].square() * (math.pi / rows.shape[1]))(points[is_single])
+    sides = (winding > 0.2, winding < -0.2)
+    return bool(is_single.float().mean() > 0.1) and any(side.float().mean() > 0.97 for side in sides)
+
+
+def _thinned(points: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
+    stride = len(points) // _NUM_PROBES + 1
+    return points[::stride].contiguous(), normals[::stride].contiguous()
+
+
+def _votes(points: Tensor, normals: Tensor, own: Tensor, rows: Tensor, noise: float) -> Tensor:
+    """[Q, K] from -1 to 1: how far each of the [Q, K] neighbours confirms the sign of its one of [Q] points."""
+    chords, others = gather(points, rows) - gather(points, own)[:, None], gather(normals, rows)
+    squared, cosines = chords.square().sum(-1) + 4 * noise**2 + 1e-20, along(others, gather(normals, own))
+    here, there = along(chords, gather(normals, own)), vecdot(chords, others)
+    # A parallel neighbour outside the point's own plane may be across a thin wall.
+    trust = torch.exp(-3 * (here + cosines.sign() * there).square() * cosines.square() / squared)
+    # Mirrored between two points, one normal turns into the other, on a sphere and at an edge alike.
+    return trust * (cosines - 2 * here * there / squared)
