@@ -32,7 +32,7 @@ def _outside_bits(ray: qd.math.vec3, width: qd.i32, height: qd.i32) -> qd.i32:
 
 
 @qd.func
-def _raise_to(buffer: Array, x: qd.i32, y: qd.i32, bits: qd.i32) -> None:
+def raise_to(buffer: Array, x: qd.i32, y: qd.i32, bits: qd.i32) -> None:
     """An atomic maximum. Positive floats order as their bits do."""
     held = buffer[y, x]
     while bits > held:  # With `atomic_max`, software Vulkan stops after two pixels of a face.
@@ -66,9 +66,9 @@ def _rasterise(
                         if weights.min() >= -1e-9 * weights.sum():
                             inverse_depth = qd.f32(weights.sum())
                             if front == 0:
-                                _raise_to(buffer, x, y, qd.bit_cast(inverse_depth, qd.i32))
+                                raise_to(buffer, x, y, qd.bit_cast(inverse_depth, qd.i32))
                             elif inverse_depth >= 0.99999 * nearest[y, x]:
-                                _raise_to(buffer, x, y, face + qd.select(volume < 0, front, 0))
+                                raise_to(buffer, x, y, face + qd.select(volume < 0, front, 0))
 
 
 @qd.func

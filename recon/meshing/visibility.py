@@ -13,24 +13,37 @@ from recon.geometry.camera import Camera
 from recon.geometry.photo_scene import Photo
 from recon.meshing.cleaning import area_vectors
 
-_NORMAL_RINGS = 3
+
+def smooth_normals(vertices: Tensor, faces: Tensor, rings: int = 3) -> Tensor:
+    """[V, 3] unit normals, from the area vectors of the faces within so many rings of each vertex."""
+    return torch.nn.functional.normalize(ring_sums(area_vectors(vertices, faces), faces, len(vertices), rings))
 
 
-def _smooth_normals(vertices: Tensor, faces: Tensor) -> Tensor:
-    """[V, 3] unit normals, from the area vectors of the faces within a few rings of each vertex."""
-    columns = faces.T.contiguous()
-    of_faces = area_vectors(vertices, faces).T
-    for ring in range(_NORMAL_RINGS):
+def ring_sums(values: Tensor, faces: Tensor, num_vertices: int, rings: int) -> Tensor:
+    """[V, C] sums of the [F, C] values of the faces within so many rings of each vertex, up to one common factor."""
+    columns, of_faces = faces.T.contiguous(), values.T
+    for ring in range(rings):
         # Sums of integers do not depend on the order in which a GPU adds them.
         whole = (of_faces / of_faces.abs().max().clamp_min(1e-37) * 2.0**40).long().contiguous()
-        sums = whole.new_zeros(3, len(vertices))
+        sums = whole.new_zeros(len(whole), num_vertices)
         for total, component in zip(sums, whole, strict=True):
             for column in columns:
                 total.index_add_(0, column, component)
-        normals = sums.float()
-        if ring + 1 < _NORMAL_RINGS:
-            of_faces = torch.stack([part.index_select(0, columns.view(-1)).view(3, -1).sum(0) for part in normals])
-    return torch.nn.functional.normalize(normals.T.contiguous())
+        totals = sums.float()
+        if ring + 1 < rings:
+            of_faces = torch.stack([part.index_select(0, columns.view(-1)).view(3, -1).sum(0) for part in totals])
+    return totals.T.contiguous()
+
+
+def pose_of(camera: Camera) -> tuple[Tensor, Tensor]:
+    """The [3, 3] projection and [3] centre that a `ZBuffer` takes."""
+    return torch.tensor(camera.intrinsics @ camera.rotation), torch.tensor(camera.center)
+
+
+def to_rgba(photo: Photo, device: torch.device) -> Tensor:
+    """[H, W, 4] uint8, with the mask as alpha."""
+    mask = np.full(photo.rgb.shape[:2], 255, np.uint8) if photo.mask is None else photo.mask
+    return torch.from_numpy(np.stack([*photo.rgb.transpose(2, 0, 1), mask], axis=-1)).to(device)
 
 
 def observe(
@@ -55,14 +68,11 @@ def observe(
     if not len(faces):
         return views_seen, colors
     vertices, faces = vertices.detach().contiguous(), faces.int().contiguous()
-    normals, min_cosine = _smooth_normals(vertices, faces), math.cos(math.radians(max_angle))
+    normals, min_cosine = smooth_normals(vertices, faces), math.cos(math.radians(max_angle))
     color_sums, weight_sums = torch.zeros_like(vertices), vertices.new_zeros(len(vertices))
     for camera, photo in photos:
-        mask = np.full(photo.rgb.shape[:2], 255, np.uint8) if photo.mask is None else photo.mask
-        rgba = torch.from_numpy(np.stack([*photo.rgb.transpose(2, 0, 1), mask], axis=-1)).to(vertices.device)
-        pose = torch.tensor(camera.intrinsics @ camera.rotation), torch.tensor(camera.center)
-        z_buffer = ZBuffer(vertices, faces, *pose, camera.size)
-        z_buffer.add_photo(rgba, normals, min_cosine, views_seen, color_sums, weight_sums)
+        z_buffer = ZBuffer(vertices, faces, *pose_of(camera), camera.size)
+        z_buffer.add_photo(to_rgba(photo, vertices.device), normals, min_cosine, views_seen, color_sums, weight_sums)
 
     seen, unseen = views_seen.nonzero()[:, 0], (views_seen == 0).nonzero()[:, 0]
     if len(seen):

@@ -1,0 +1,44 @@
+"""Cutting a mesh down to a number of faces, by collapsing the edges that move it least (Garland and Heckbert, 1997)."""
+
+import tempfile
+from pathlib import Path
+
+import fast_simplification
+import numpy as np
+import pycolmap
+import trimesh
+from scipy.sparse import csr_array
+
+from recon.geometry import Mesh, Similarity
+
+_WORKING_SIDE = 50.0  # The errors that fast-simplification allows in each round are fixed lengths, which suit this.
+
+
+def decimate(mesh: Mesh, max_faces: int) -> Mesh:
+    """The mesh, without colours, in at most `max_faces` faces if it can be done without turning any over.
+
+    fast-simplification does the bulk. It would wear borders away, so it leaves them to COLMAP, whose queue of
+    collapses is more exact and six times slower.
+    """
+    if len(mesh.faces) <= max_faces:
+        return Mesh(mesh.vertices, mesh.faces)
+    to_working = Similarity.around(mesh.vertices)
+    vertices, faces = to_working(mesh.vertices) * _WORKING_SIDE, mesh.faces
+    rough_count = int(1.5 * max_faces) + 2 * _count_border_edges(faces, len(vertices))
+    if rough_count < len(faces):
+        vertices, faces = fast_simplification.simplify(vertices, faces, target_count=rough_count, preserve_border=True)
+    pycolmap.logging.minloglevel = pycolmap.logging.Level.FATAL.value
+    options = pycolmap.MeshSimplificationOptions(target_face_ratio=max_faces / len(faces), boundary_weight=1.0)
+    with tempfile.TemporaryDirectory() as name:
+        rough, final = Path(name, "rough.ply"), Path(name, "final.ply")
+        Mesh(vertices * 20, faces).save(rough)
+        pycolmap.simplify_mesh(rough, final, options)
+        result = trimesh.load_mesh(final, process=False)
+    return Mesh(to_working.inverse()(result.vertices / (20 * _WORKING_SIDE)), np.array(result.faces, np.int32))
+
+
+def _count_border_edges(faces: np.ndarray, num_vertices: int) -> int:
+    """Those that no face runs along in the other direction."""
+    ends = faces.ravel(), np.roll(faces, 1, axis=1).ravel()
+    edges = csr_array((np.ones(faces.size, np.int8), ends), (num_vertices, num_vertices))
+    return (edges - edges.T).nnz // 2

@@ -1,0 +1,115 @@
+"""Baking photos into the texture of a mesh."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate, normalize
+
+from cuda_ops.neighbors import NeighborTree
+from cuda_ops.texels import Texels, add_photo
+from cuda_ops.z_buffer import ZBuffer
+from recon.geometry import Camera, Mesh, Photo
+from recon.geometry.textured_mesh import TexturedMesh
+from recon.meshing.atlas import Atlas
+from recon.meshing.exposure import fit_gains
+from recon.meshing.visibility import pose_of, ring_sums, smooth_normals, to_rgba
+
+_SHARP, _BROAD = 6, 1  # Powers of how well a photo shows a point.
+_SHADING_RINGS = 4
+_NUM_EXPOSURE_POINTS = 4000
+_MAX_DONORS = 200_000
+
+
+class _Blend:
+    """[N, 3] points and normals, and the [N, 4] sums of the weighted colours and weights that photos give them."""
+
+    def __init__(self, points: Tensor, normals: Tensor, power: int) -> None:
+        self.points, self.normals, self.power = points, normals, power
+        self.sums = points.new_zeros(len(points), 4)
+
+    def colors(self) -> Tensor:
+        """[N, 3], and 0 where no photo shows the point."""
+        return self.sums[:, :3] / self.sums[:, 3:].clamp_min(1e-35)
+
+
+def bake(
+    mesh: Mesh, atlas: Atlas, photos: Callable[[bool], Iterable[tuple[Camera, Photo]]], device: torch.device
+) -> TexturedMesh:
+    """Even out the photos' exposures, then take detail from the few that show a point best, and shading from all.
+
+    The first keeps the texture sharp. The second hides the shadows and highlights that move from photo to photo.
+
+    Args:
+        mesh: In a frame where float32 is safe.
+        atlas: Its atlas.
+        photos: Gives them one at a time, in the mesh's frame: small if asked with True, and else as fine as a texel.
+        device: Where to work.
+    """
+    vertices = torch.from_numpy(mesh.vertices).to(device, torch.float32)
+    sources, uvs, flat_faces = (torch.from_numpy(part).to(device) for part in (atlas.sources, atlas.uvs, atlas.faces))
+    faces = sources[flat_faces].int()
+    normals, texels = smooth_normals(vertices, faces, rings=1), Texels(faces, uvs[flat_faces], atlas.side)
+    detail = _Blend(texels.interpolate(vertices), normalize(texels.interpolate(normals)), _SHARP)
+    sharp, broad = _Blend(vertices, normals, _SHARP), _Blend(vertices, normals, _BROAD)
+
+    def add(blends: list[_Blend], camera: Camera, photo: Photo, gain: np.ndarray) -> None:
+        projection, center = pose_of(camera)
+        z_buffer, rgba = ZBuffer(vertices, faces, projection, center, camera.size), to_rgba(photo, device)
+        for blend in blends:
+            add_photo(
+                blend.points,
+                blend.normals,
+                blend.sums,
+                projection=projection,
+                center=center,
+                inverse_depths=z_buffer.inverse_depths,
+                rgba=rgba,
+                gain=torch.from_numpy(gain),
+                pixel_width=atlas.pixel_width,
+                power=blend.power,
+            )
+
+    step, probed = 1 + len(detail.points) // _NUM_EXPOSURE_POINTS, []
+    for camera, photo in photos(True):
+        probes = _Blend(detail.points[::step], detail.normals[::step], _BROAD)
+        add([probes], camera, photo, np.ones(3))
+        probed.append(probes.colors())
+    for (camera, photo), gain in zip(photos(False), fit_gains(torch.stack(probed).cpu().numpy()), strict=True):
+        add([detail, sharp, broad], camera, photo, gain)
+
+    # A grey is added so that noise in the dark does not count as a change of light.
+    both = torch.cat([broad.colors(), sharp.colors()], dim=1) + 10
+    nearby = ring_sums(both[faces].sum(dim=1), faces, len(vertices), _SHADING_RINGS).clamp_min(1)
+    colors = detail.colors() * texels.interpolate(nearby[:, :3] / nearby[:, 3:])
+    _color_unseen(colors, detail.points, detail.sums[:, 3] > 0)
+    image = _spread(colors, texels.places, atlas.side).round_().clamp_(0, 255).byte().contiguous()
+    unit_normals = normals[sources].cpu().numpy()
+    return TexturedMesh(mesh.vertices[atlas.sources], atlas.faces, unit_normals, atlas.uvs, image.cpu().numpy())
+
+
+def _color_unseen(colors: Tensor, points: Tensor, is_seen: Tensor) -> None:
+    """Give [N, 3] points that no photo shows the mean colour of the nearest seen ones, or grey."""
+    donors, unseen = is_seen.nonzero()[:, 0], (~is_seen).nonzero()[:, 0]
+    donors = donors[:: 1 + len(donors) // _MAX_DONORS]
+    if not len(donors):
+        colors.fill_(128)
+    elif len(unseen):
+        nearest = NeighborTree(points[donors]).query(points[unseen], min(4, len(donors)))[1]
+        colors[unseen] = colors[donors][nearest].mean(dim=1)
+
+
+def _spread(colors: Tensor, texels: Tensor, side: int) -> Tensor:
+    """[S, S, 3] with [N, 3] colours at their texels, and the local mean between them, so that mipmaps show no seams."""
+    sparse = colors.new_zeros(side * side, 4).index_copy_(0, texels, torch.cat([colors, colors[:, :1] * 0 + 1], dim=1))
+
+    def filled(image: Tensor) -> Tensor:
+        """[1, 3, H, W] from [1, 4, H, W] colours that are multiplied by their cover, and that cover."""
+        means = image[:, :3] / image[:, 3:].clamp_min(1e-20)
+        if image.shape[-1] == 1:
+            return means
+        coarse = interpolate(filled(avg_pool2d(image, 2, ceil_mode=True)), image.shape[2:])
+        return torch.where(image[:, 3:] > 0, means, coarse)
+
+    return filled(sparse.view(1, side, side, 4).permute(0, 3, 1, 2))[0].permute(1, 2, 0)
