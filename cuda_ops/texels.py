@@ -162,4 +162,6 @@ def add_photo(
         raise ValueError(f"rgba must be {[*inverse_depths.shape, 4]} for this camera, got {list(rgba.shape)}")
     camera = torch.cat([part.to(points).view(-1, 3) for part in (projection, center, gain)])
     focal, photo = float(projection.det().abs().sqrt()), rgba.contiguous().view(torch.int32)[..., 0]
-    _add_photo(points.contiguous(), normals.contiguous(), camera, focal, pixel_width, power, inverse_depths, photo, sums)
+    _add_photo(
+        points.contiguous(), normals.contiguous(), camera, focal, pixel_width, power, inverse_depths, photo, sums
+    )

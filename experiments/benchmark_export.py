@@ -35,7 +35,9 @@ def render_glb(path: Path, camera: Camera) -> np.ndarray:
     rays = camera.resized((2 * width, 2 * height)).ray_directions()
     rays /= np.linalg.norm(rays, axis=2, keepdims=True)
     tree = TriangleTree(torch.from_numpy(vertices).float(), torch.tensor(mesh.faces))
-    distances, faces = (part.numpy() for part in tree.cast_rays(torch.tensor(start).float(), torch.tensor(rays).float()))
+    distances, faces = (
+        part.numpy() for part in tree.cast_rays(torch.tensor(start).float(), torch.tensor(rays).float())
+    )
     is_hit = faces >= 0
     corners = mesh.faces[faces[is_hit]]
     weights = trimesh.triangles.points_to_barycentric(vertices[corners], start + distances[is_hit, None] * rays[is_hit])
@@ -72,7 +74,11 @@ def measure(run_dir: Path, pictures: Path | None) -> dict[str, float]:
         cost["megabytes"] = path.stat().st_size / 1e6
         for index, view in enumerate(scene.held_out):
             camera = level_camera(view.camera, model.level)
-            photo, own, glb = resize(view.read_photo(), camera.size), model.render(camera).color, render_glb(path, camera)
+            photo, own, glb = (
+                resize(view.read_photo(), camera.size),
+                model.render(camera).color,
+                render_glb(path, camera),
+            )
             scored = eroded(glb[..., 3] == 1 if photo.mask is None else photo.mask >= 128, 2)
             scores.append((psnr(own, photo.rgb, scored), psnr(glb[..., :3], photo.rgb, scored), scored.mean()))
             if pictures:

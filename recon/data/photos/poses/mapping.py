@@ -13,6 +13,7 @@ import pycolmap
 from recon.data.photos.layouts.colmap import pinhole_camera
 from recon.data.photos.poses.album import MIN_PHOTOS
 from recon.data.photos.poses.database import Optics, add_features, add_matches, add_photos
+from recon.data.photos.poses.parallax import parallax
 from recon.errors import ReconError
 from recon.geometry.stance import Stance
 from recon.progress import progress_bar
@@ -20,7 +21,7 @@ from recon.progress import progress_bar
 log = logging.getLogger(__name__)
 
 _MIN_SHARE_PLACED = 1 / 3
-_MIN_PARALLAX = 2.0  # Degrees, at the median point.
+_MIN_PARALLAX = 1.5  # Pixels of the working copies.
 _PHOTOS_TO_CALIBRATE = 8  # With fewer, a principal point is better assumed than fitted.
 _MAX_OFF_CENTER = 0.1  # Of the image's sides. A fit that goes farther has drifted.
 _OVERLAP = (
@@ -46,7 +47,7 @@ def recover_model(photos: Sequence[Path]) -> pycolmap.Reconstruction:
         _require_enough(photos, np.flatnonzero(groups == np.bincount(groups).argmax()).tolist())
         models = _map(database, work, len(photos), num_threads)
     model = max(models, key=pycolmap.Reconstruction.num_reg_images, default=None)
-    if model is None or _median_parallax(model) < _MIN_PARALLAX:
+    if model is None or parallax(model) < _MIN_PARALLAX:
         raise ReconError(
             f"The photos in {folder} overlap, but show no depth: they seem taken from one spot, or of something far "
             "away or flat. Walk around the subject between photos, instead of turning or zooming."
@@ -93,17 +94,6 @@ def _map(database: Path, copies: Path, num_photos: int, num_threads: int) -> lis
             database, copies, copies, options, next_image_callback=lambda: bar.update() and None
         )
     return list(models.values())
-
-
-def _median_parallax(model: pycolmap.Reconstruction) -> float:
-    """In degrees, the widest angle between the first ray to a point and the others."""
-    centers = {image_id: model.images[image_id].projection_center() for image_id in model.reg_image_ids()}
-    angles = [0.0]
-    for point in list(model.points3D.values())[:: 1 + model.num_points3D() // 500]:
-        rays = np.array([centers[element.image_id] for element in point.track.elements]) - point.xyz
-        rays /= np.linalg.norm(rays, axis=1, keepdims=True)
-        angles.append(np.degrees(np.arccos(min((rays @ rays[0]).min(), 1))))
-    return float(np.median(angles))
 
 
 def _refined(model: pycolmap.Reconstruction, num_threads: int) -> pycolmap.Reconstruction:
