@@ -126,6 +126,6 @@ def _own_task(job: str) -> str:
 
 
 def _is_preempted(job: str) -> bool:
-    """Whether the job is in the grace time after which another takes its place."""
+    """Whether the job is in its grace time. SLURM would take an exit then for a failure, and not requeue it."""
     shown = subprocess.run(["scontrol", "show", "job", _own_task(job)], capture_output=True, text=True, check=False)
     return "JobState=RUNNING" in shown.stdout and bool(re.search(r"\bPreemptTime=\d", shown.stdout))

@@ -61,4 +61,4 @@ def _typed_settings(*, _root_: DictConfig) -> str:
     for key in sorted(typed.keys() - _UNNAMED):
         name = key.removeprefix("loss.") if key.startswith("loss.") else key.rpartition(".")[2]
         words.append(re.sub(r"[^A-Za-z0-9.-]+", "_", f"{name}_{typed[key].rpartition('/')[2]}").strip("_"))
-    return "".join(f"-{word}" for word in words)[:100]
+    return "".join(f"-{word}" for word in words)[:160]

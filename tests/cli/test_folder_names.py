@@ -31,4 +31,4 @@ def test_only_what_changes_training_moves_a_single_run():
 
 @given(st.text("ab /.,=é;()[]-", max_size=300))
 def test_any_value_gives_one_plain_folder(value):
-    assert re.fullmatch(r"kernel_field/scan[\w.-]{1,120}", folders(f"+note='{value}'")[1], re.ASCII)
+    assert re.fullmatch(r"kernel_field/scan[\w.-]{1,170}", folders(f"+note='{value}'")[1], re.ASCII)
