@@ -91,9 +91,7 @@ def _summary_of_sweep() -> Iterator[None]:
         if "No trials are completed" not in str(error):  # Optuna's, when all failed. The summary says why.
             raise
     finally:
-        summary, is_complete = Sweep.current.close() if Sweep.current else ("", True)
-        if summary:
-            print(summary, flush=True)
+        is_complete = Sweep.current is None or Sweep.current.close()
     if not is_complete:
         sys.exit("Error: Not all jobs finished. The same command does only what is left.")
 
@@ -107,7 +105,7 @@ def _short_errors(mistakes: _Errors) -> Iterator[None]:
 
 
 def _shorten(error: Exception) -> str:
-    if isinstance(error, OSError):
+    if isinstance(error, OSError) and not isinstance(error, HydraException):
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return f"{error.strerror}. Free space and run the same command again."
         return f"Cannot use {error.filename}: {error.strerror}. Choose another path." if error.filename else str(error)

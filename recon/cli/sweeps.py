@@ -18,6 +18,7 @@ from recon.errors import ReconError
 from recon.files import write_json
 
 _HIGHER_IS_BETTER = ("fscore", "psnr")
+_STATUSES = ("finished", "unfinished", "failed")
 _MAX_FINISHED_LINES = 100
 
 
@@ -36,6 +37,7 @@ class Sweep(Callback):
 
     current: ClassVar["Sweep | None"] = None
     _reports: Path | None = None
+    _has_failed = False  # Known even if the disk is too full for a report.
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         self.folder = Path(config.hydra.sweep.dir).absolute()
@@ -54,32 +56,24 @@ class Sweep(Callback):
         if self._reports:
             value = job_return.return_value
             if isinstance(value, Failure):
-                self._report_job(config, status="failed", detail=value.message.splitlines()[0])
+                self._has_failed = True
+                self._report_job(config, status="failed", detail=value.message.partition("\n")[0])
             else:
                 score = "" if value is None else f"{_headline(job_return.cfg)} {value:.4g}"
                 self._report_job(config, status="finished", detail=score)
 
-    def close(self) -> tuple[str, bool]:
-        """The summary, and whether all jobs finished."""
+    def close(self) -> bool:
+        """Print the summary. Returns whether all jobs finished."""
         assert self._reports
         Sweep.current = None
         paths = sorted(self._reports.glob("*.json"), key=lambda path: list(map(int, re.findall(r"\d+", path.stem))))
         jobs = [json.loads(path.read_bytes()) for path in paths]
         shutil.rmtree(self._reports, ignore_errors=True)
-        groups = {
-            status: [job for job in jobs if job["status"] == status] for status in ("finished", "unfinished", "failed")
-        }
-        counts = ", ".join(f"{len(group)} {status}" for status, group in groups.items() if group)
-        shown = (
-            groups["finished"] * (len(groups["finished"]) <= _MAX_FINISHED_LINES)
-            + groups["unfinished"]
-            + groups["failed"]
-        )
-        width = max((len(job["name"]) for job in shown), default=0)
-        lines = [f"  {job['status']:<10}  {job['name']:<{width}}  {job.get('detail', '')}".rstrip() for job in shown]
-        lines += [self._write_index()] if jobs and self._is_training else []
-        summary = "\n".join([f"Sweep in {self.folder}: {counts}", *lines]) if jobs else ""
-        return summary, len(groups["finished"]) == len(jobs)
+        if jobs:
+            print(f"Sweep in {self.folder}: {_summarise(jobs)}", flush=True)
+        if jobs and self._is_training:
+            print(self._write_index(), flush=True)
+        return not self._has_failed and all(job["status"] == "finished" for job in jobs)
 
     def _write_index(self) -> str:
         from recon.training.report import write_index
@@ -112,6 +106,18 @@ class Sweep(Callback):
             return [JobReturn(status=JobStatus.COMPLETED, _return_value=failure)]
 
         submitit.Job.results = results  # type: ignore[method-assign,assignment]
+
+
+def _summarise(jobs: list[dict[str, str]]) -> str:
+    """The counts, and a line for each job, with the failed ones last."""
+    groups = {status: [job for job in jobs if job["status"] == status] for status in _STATUSES}
+    lines = [", ".join(f"{len(group)} {status}" for status, group in groups.items() if group)]
+    if len(groups["finished"]) > _MAX_FINISHED_LINES:
+        del groups["finished"]
+    width = max(len(job["name"]) for job in jobs)
+    for status, group in groups.items():
+        lines += [f"  {status:<10}  {job['name']:<{width}}  {job.get('detail', '')}".rstrip() for job in group]
+    return "\n".join(lines)
 
 
 def _headline(config: Any) -> str:

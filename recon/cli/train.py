@@ -13,7 +13,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from pydantic import Field, PositiveFloat
 
-from recon import stopping
 from recon.cli.app import build, make_paths_absolute, run_app
 from recon.config_folder import CONFIG_DIR
 from recon.settings import Settings
@@ -57,8 +56,7 @@ def _train(cfg: DictConfig) -> float | None:
                 run.on_step = lambda step: viewer.step(run.model, step, run.trainer.max_steps)
             score = complete(run, needs_score=hydra.runtime.choices["hydra/sweeper"] != "basic")
         if viewer and hydra.mode == RunMode.RUN:
-            with stopping.until_ctrl_c():
-                viewer.serve(replace(run.model, saved_mesh=lambda: run.mesh))
+            viewer.serve(replace(run.model, saved_mesh=lambda: run.mesh))
     return score
 
 

@@ -17,6 +17,8 @@ from recon.errors import ReconError
 from recon.training.run_folder import RunFolder
 
 TRAINING_GROUPS = ("model", "loss", "trainer", "seed")  # What training depends on in the config, besides the data.
+# Other fields count only when set, so that a new optional one leaves stored fingerprints valid.
+_COUNTS_IF_NONE = ("normals", "colors", "points")
 
 
 def fingerprint(*things: Any) -> str:
@@ -27,7 +29,9 @@ def fingerprint(*things: Any) -> str:
             return [thing.shape, str(thing.dtype), zlib.crc32(np.ascontiguousarray(thing).data)]
         if callable(thing) and not is_dataclass(thing):
             return None  # Such as a photo's reader, which knows its path. Moving a dataset changes nothing.
-        return vars(thing) if is_dataclass(thing) else repr(thing)
+        if is_dataclass(thing):
+            return {name: value for name, value in vars(thing).items() if value is not None or name in _COUNTS_IF_NONE}
+        return repr(thing)
 
     return hashlib.sha256(json.dumps(things, sort_keys=True, default=plain).encode()).hexdigest()[:16]
 

@@ -34,13 +34,13 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def jobs(cluster):
-    """A sweep with a slow fit, and a batch script with slow meshing. Both are past their time limit."""
+    """A sweep with a slow fit, and a batch script with slow meshing. Both have run into their time limit."""
     folder, train = cluster.folder, (sys.executable, SCRIPT, *toy_arguments(cluster.folder))
-    launcher = ("hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1", "hydra.launcher.signal_delay_s=60")
+    launcher = ("hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1", "hydra.launcher.signal_delay_s=180")
     slow_fit = ("model.trouble=dawdle", "trainer.max_steps=399", "seed=0,-1")
     sweep = cluster.start(*train[:2], "-m", *train[2:], *launcher, *slow_fit, f"hydra.sweep.dir={folder / 'sweep'}")
     slow_mesh = ("model.learn=false", "model.trouble=dawdle", "model.when=mesh", f"hydra.run.dir={folder / 'batch'}")
-    batch = cluster.submit("batch", (*train, *slow_mesh), "--signal=USR1@60", "--time=240")
+    batch = cluster.submit("batch", (*train, *slow_mesh), "--signal=USR1@180", "--time=240")
     try:
         run = wait_for(lambda: sweep.poll() or next(folder.glob("sweep/toy/*seed_0*"), None))
         assert sweep.poll() is None, sweep.stdout.read()
@@ -48,7 +48,7 @@ def jobs(cluster):
         task = f"{next(folder.glob('sweep/.submitit/*_0')).name}"
         # A short limit from the start would hit a busy machine's jobs while they import, and then their second attempt.
         for job in (task, batch):
-            cluster.run("scontrol", "update", f"job={job}", f"TimeLimit={minutes_run(cluster, job) + 1}")
+            cluster.run("scontrol", "update", f"job={job}", f"TimeLimit={minutes_run(cluster, job) + 3}")
         for job in (task, batch):
             wait_for(lambda job=job: cluster.show(job)["Restarts"] == "1")
             cluster.run("scontrol", "update", f"job={job}", "TimeLimit=240")

@@ -11,12 +11,15 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import recon
 from recon.cli.train import main
 from recon.data.geometry_files import read_geometry
 from recon.data.shapes import ribbed_knot
+from recon.geometry import PointCloud
 from recon.geometry.writing import write_geometry
 from recon.meshing.settings import MeshingSettings
 from recon.representations.kernel_field.settings import PAPER, FieldSettings
+from recon.training.stages import fingerprint
 from tests import shapes
 from tests.evaluation.command import evaluate
 from tests.reference.meshes import is_closed_manifold
@@ -81,6 +84,12 @@ def test_a_run_meshes_scores_logs_and_can_be_moved(tmp_path, folder, capsys):
     assert "mesh/surface_FACE" in events.Tags()["tensors"]
     moved = shutil.move(folder, tmp_path / "moved")
     assert evaluate(tmp_path / "scores", f"run={moved}")["chamfer"] == pytest.approx(metrics["chamfer"], rel=1e-3)
+    knot.unlink()
+    assert np.array_equal(recon.load(moved, "cpu").mesh().faces, mesh.faces)
+
+
+def test_fingerprints_of_the_first_release_still_hold():
+    assert fingerprint(PointCloud(np.eye(3)), [{"a": None}]) == "521b2bc9ae79d581"
 
 
 def test_the_presets_are_those_of_the_python_interface(tmp_path, cloud):
