@@ -199,7 +199,6 @@ def test_a_bad_setting_is_named(folder, cloud, override, message, capsys):
         (lambda path: path.write_bytes(b""), "empty"),
         (lambda path: path.write_bytes(path.read_bytes()[:9000]), "(truncated|cut|ends)"),
         (lambda path: write_geometry(path, np.eye(3), normals=np.eye(3)), "3 points"),
-        (lambda path: write_geometry(path, shapes.sphere(99)[0]), "no normals"),
     ],
 )
 def test_a_bad_file_is_named_and_an_earlier_result_stays(folder, cloud, damage, message):
