@@ -5,7 +5,7 @@ defaults:
   - neighbors: tree
   - protocol: points
   - data: path
-  - optional export: default
+  - export: default
   - report: default
 
 preset: auto # draft, standard, fine or paper. auto is standard on a CPU and fine on a GPU.
@@ -31,6 +31,13 @@ hydra:
   sweep:
     dir: outputs/sweep
     subdir: ${model.name}/${label:${data.scene},${data.path}}${typed_settings:}-${digest_without:viewer,viewer_address}
+  hydra_logging:
+    formatters:
+      simple:
+        format: "%(message)s"
+    loggers:
+      alembic: # Optuna's.
+        level: WARNING
   job_logging:
     formatters:
       plain:
@@ -49,6 +56,7 @@ hydra:
         train.py data.path=my_photos preset=draft
         train.py data.path=scan.ply meshing.resolution=512 reference=truth.ply
         train.py -m data=shapenet data.root=ROOT data.scene=CLASS/MODEL data.num_points=1000,100000
+        train.py -m data=dtu data.root=ROOT data.scene=scan24,scan37 hydra/launcher=slurm
 
       Choose from these groups with GROUP=NAME:
 

@@ -39,8 +39,9 @@ def _by_benchmark(values: Mapping[str, Any], *, _root_: DictConfig) -> Any:
 
 def _label(*candidates: Any) -> str:
     """`${label:${data.scene},${data.path}}`: the file name of the first value that is set, safe as a folder name."""
-    name = next((PurePath(str(value)).stem for value in candidates if value is not None), "")
-    return re.sub(r"[^\w-]+", "_", name)[:60] or "run"
+    name = next((PurePath(str(value)).name for value in candidates if value is not None), "")
+    name = re.sub(r"[^\w-]+", "_", re.sub(r"\.\w+$", "", name)) or "run"
+    return name if len(name) <= 60 else f"{name[:25]}--{name[-33:]}"  # A run's name ends in its digest.
 
 
 def _digest(*keys: str, _root_: DictConfig) -> str:

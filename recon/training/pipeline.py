@@ -99,7 +99,7 @@ def _fit(run: Run, fitted: str) -> None:
         representation, frame = run.trained = run.reopen() if resumes else run.initialise()
     if isinstance(run.data, PointCloud):
         del run.data  # The field has its own copy.
-    if learner := run.method.learner(representation, run.losses, run.config["seed"]):
+    if run.trainer.max_steps and (learner := run.method.learner(representation, run.losses, run.config["seed"])):
         from recon.training.fitting import fit
 
         if not resumes:

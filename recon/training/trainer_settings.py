@@ -1,12 +1,12 @@
 """The config's `trainer` group."""
 
-from pydantic import PositiveInt, field_validator
+from pydantic import NonNegativeInt, PositiveInt, field_validator
 
 from recon.settings import Settings
 
 
 class TrainerSettings(Settings):
-    max_steps: PositiveInt
+    max_steps: NonNegativeInt  # With 0, the untrained model is meshed.
     devices: PositiveInt = 1
 
     @field_validator("devices")

@@ -83,6 +83,12 @@ def test_the_total_covers_all_steps_on_a_batch(tmp_path):
     assert curve(tmp_path / "run") == [(step, -step - (step - 1)) for step in range(1, 600, 2)]
 
 
+def test_no_steps_give_the_untrained_mesh(tmp_path):
+    with untroubled() as reach:
+        train(tmp_path, "trainer.max_steps=0")
+    assert [call.args[1] for call in reach.mock_calls] == ["mesh"]
+
+
 def test_a_stop_that_a_library_turns_into_an_error_is_still_a_stop():
     def library():
         try:

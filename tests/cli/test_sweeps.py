@@ -80,7 +80,7 @@ def test_optuna_minimises_the_headline_and_goes_on_where_it_stopped(tmp_path):
 
 def test_optuna_trains_nothing_without_a_reference(tmp_path, capsys):
     with untroubled() as reach, pytest.raises(SystemExit, match="Not all jobs finished"):
-        sweep(tmp_path, *OPTUNA)
+        sweep(tmp_path, *OPTUNA, f"hydra.sweeper.storage=sqlite:///{tmp_path}/study.db")
     assert not reach.called
     assert "no reference" in summary(capsys)
 
