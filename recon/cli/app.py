@@ -87,8 +87,8 @@ def _require_no_sweep_settings() -> None:
 def _summary_of_sweep() -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
-        if "No trials are completed" not in str(error):  # Optuna's, when all failed. The summary says why.
+    except ValueError:  # Optuna finds no best trial if all have failed. The summary says why they did.
+        if not (Sweep.current and {job["status"] for job in Sweep.current.jobs()} == {"failed"}):
             raise
     finally:
         is_complete = Sweep.current is None or Sweep.current.close()

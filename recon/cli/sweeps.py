@@ -62,12 +62,16 @@ class Sweep(Callback):
                 score = "" if value is None else f"{_headline(job_return.cfg)} {value:.4g}"
                 self._report_job(config, status="finished", detail=score)
 
+    def jobs(self) -> list[dict[str, str]]:
+        """The `name`, `status` and `detail` of those that have begun, in order."""
+        assert self._reports
+        paths = sorted(self._reports.glob("*.json"), key=lambda path: list(map(int, re.findall(r"\d+", path.stem))))
+        return [json.loads(path.read_bytes()) for path in paths]
+
     def close(self) -> bool:
         """Print the summary. Returns whether all jobs finished."""
         assert self._reports
-        Sweep.current = None
-        paths = sorted(self._reports.glob("*.json"), key=lambda path: list(map(int, re.findall(r"\d+", path.stem))))
-        jobs = [json.loads(path.read_bytes()) for path in paths]
+        Sweep.current, jobs = None, self.jobs()
         shutil.rmtree(self._reports, ignore_errors=True)
         if jobs:
             print(f"Sweep in {self.folder}: {_summarise(jobs)}", flush=True)
