@@ -50,9 +50,12 @@ def open_image(path: Path, follow_exif: bool = False) -> Iterator[Image.Image]:
         raise ReconError(f"Cannot read {path}: it is cut short or not an image. Replace or remove it.") from error
 
 
-def to_rgb(image: Image.Image) -> np.ndarray:
-    """[H, W, 3] uint8."""
-    return np.array(_in_8_bits(image).convert("RGB"))
+def to_rgb(image: Image.Image, size: tuple[int, int] | None = None) -> np.ndarray:
+    """[H, W, 3] uint8, resized to (width, height) if that is given."""
+    image = image if image.mode == "RGB" else _in_8_bits(image).convert("RGB")
+    if size and size != image.size:
+        image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=1.0)
+    return np.array(image)
 
 
 def _in_8_bits(image: Image.Image) -> Image.Image:

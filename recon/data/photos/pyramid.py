@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
+from recon.data.photos.views import PhotoReader
 from recon.geometry import Camera, Photo, View
 
 
@@ -58,13 +59,19 @@ class PhotoPyramids:
         photo = self._photos.get((view, level))
         if photo is None:
             finest = self._finest_level
-            source = view.read_photo() if finest is None or level <= finest else self.get(view, finest)[1]
+            source = _read_for(view, level) if finest is None or level <= finest else self.get(view, finest)[1]
             photo = self._photos[view, level] = resize(source, camera.size)
             self._num_bytes += _size_in_bytes(photo)
         self._photos.move_to_end((view, level))
         while self._num_bytes > self._max_bytes:
             self._num_bytes -= _size_in_bytes(self._photos.popitem(last=False)[1])
         return camera, photo
+
+
+def _read_for(view: View, level: int) -> Photo:
+    """The photo with at least twice the sides of a level, so that removing its distortion does not blur that."""
+    read = view.read_photo
+    return read(2 ** (level - 1)) if level > 1 and isinstance(read, PhotoReader) else read()
 
 
 def _size_in_bytes(photo: Photo) -> int:

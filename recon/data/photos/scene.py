@@ -17,7 +17,7 @@ from recon.data.photos.bounds import (
 )
 from recon.data.photos.capture import Capture, Frame
 from recon.data.photos.layouts import read_capture
-from recon.data.photos.views import CheckedFrame, check_frames
+from recon.data.photos.views import CheckedFrame, PhotoReader, check_frames
 from recon.errors import ReconError
 from recon.geometry import Bounds, PhotoScene, PointCloud, View
 
@@ -52,7 +52,7 @@ def read_photo_scene(
     def view(result: CheckedFrame) -> View:
         name = result.frame.photo.absolute().relative_to(folder).as_posix()
         try:
-            return View(name, result.pinhole, result.read_photo, result.checksum)
+            return View(name, result.pinhole, PhotoReader(result), result.checksum)
         except ValueError as error:
             raise ReconError(f"{camera_file}: for {name}, {error}. Calibrate the camera again.") from None
 

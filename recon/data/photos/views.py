@@ -46,15 +46,6 @@ class CheckedFrame:
         mask = None if self.small_mask is None else self.frame.mask or self.frame.masked_photo
         return zlib.crc32(b"".join(path.read_bytes() for path in (self.frame.photo, mask) if path))
 
-    def read_photo(self) -> Photo:
-        with open_image(self.frame.photo, self.frame.follows_exif) as image:
-            rgb, mask = to_rgb(image), None if self.small_mask is None else read_mask(self.frame, image)
-        if self.frame.lens is None:
-            return Photo(rgb, mask)
-        channels = rgb if mask is None else np.dstack([rgb, mask])
-        channels = undistort(channels, self.frame.camera, self.frame.lens, self.pinhole)
-        return Photo(channels) if mask is None else Photo(channels[..., :3].copy(), channels[..., 3].copy())
-
     def silhouette(self) -> tuple[Camera, np.ndarray]:
         """A small camera, and [h, w] whether any of the object is in each of its pixels."""
         assert self.small_mask is not None
@@ -64,6 +55,30 @@ class CheckedFrame:
             return camera, self.small_mask > 0
         pinhole = undistorted_camera(camera, self.frame.lens)
         return pinhole, undistort(self.small_mask[..., None], camera, self.frame.lens, pinhole)[..., 0] > 0
+
+
+class PhotoReader:
+    """The `read_photo` of a view whose photo is a file."""
+
+    def __init__(self, checked: CheckedFrame) -> None:
+        self._checked = checked
+
+    def __call__(self, shrink: int = 1) -> Photo:
+        """The undistorted photo with its sides divided by `shrink`, rounded up. The time falls with its square."""
+        frame = self._checked.frame
+        camera, pinhole = (
+            full.resized((-(-full.size[0] // shrink), -(-full.size[1] // shrink)))
+            for full in (frame.camera, self._checked.pinhole)
+        )
+        with open_image(frame.photo, frame.follows_exif) as image:
+            mask = None if self._checked.small_mask is None else read_mask(frame, image)
+            rgb = to_rgb(image, camera.size)
+        if mask is not None and shrink > 1:
+            mask = np.array(Image.fromarray(mask).resize(camera.size, Image.Resampling.BICUBIC))
+        if frame.lens is None:
+            return Photo(rgb, mask)
+        channels = undistort(rgb if mask is None else np.dstack([rgb, mask]), camera, frame.lens, pinhole)
+        return Photo(channels) if mask is None else Photo(channels[..., :3].copy(), channels[..., 3].copy())
 
 
 def check_frames(frames: list[Frame], camera_file: Path, use_masks: bool) -> list[CheckedFrame]:

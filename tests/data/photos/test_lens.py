@@ -3,11 +3,15 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
+from recon.data.photos.capture import Frame
 from recon.data.photos.lens import Lens, undistort, undistorted_camera
+from recon.data.photos.pyramid import PhotoPyramids, resize
+from recon.data.photos.views import CheckedFrame, PhotoReader
 from recon.data.source import DataSource
 from recon.errors import ReconError
-from recon.geometry import Photo
+from recon.geometry import Camera, Photo, View
 from tests.data.photos import writers
 
 SIZE = (161, 120)
@@ -82,3 +86,16 @@ def test_panoramas_are_refused_by_name(tmp_path, shots):
     writers.transforms(tmp_path, shots, camera_model="EQUIRECTANGULAR")
     with pytest.raises(ReconError, match="EQUIRECTANGULAR"):
         DataSource(path=tmp_path).load(0)
+
+
+@pytest.mark.parametrize("lens", [None, Lens("RADIAL", (-0.15, 0.02))])
+def test_a_coarse_level_is_the_same_without_undistorting_the_whole_photo(tmp_path, lens):
+    camera = Camera(np.eye(3), np.zeros(3), np.full(2, 520.0), np.array([310.0, 250]), (643, 481))
+    rgb = pattern(camera.unproject(camera.pixel_centers())[..., :2])
+    Image.fromarray(np.dstack([rgb, rgb[..., 0]])).save(tmp_path / "a.png", compress_level=1)
+    checked = CheckedFrame(Frame(tmp_path / "a.png", camera, lens), small_mask=rgb[..., 0])
+    reader = PhotoReader(checked)
+    small_camera, quick = PhotoPyramids(0).get(View("a", checked.pinhole, reader), 3)
+    slow = resize(reader(), small_camera.size)
+    assert abs(quick.rgb - slow.rgb.astype(int)).mean() < 1
+    assert abs(quick.mask - slow.mask.astype(int)).mean() < 1

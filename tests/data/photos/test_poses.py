@@ -249,7 +249,7 @@ def test_pairs_grow_with_the_number_of_photos(num_photos, seed):
     pairs = likely_pairs(alike)
     bridges = bridging_pairs(alike, groups, pairs)
     assert {(index, index + 1) for index in range(num_photos - 1)} <= pairs
-    assert len(pairs) <= 9 * num_photos
+    assert len(pairs) <= 10 * num_photos
     assert all(first < second for first, second in pairs | bridges)
     assert all(groups[first] != groups[second] for first, second in bridges)
     assert not bridges & pairs

@@ -74,8 +74,8 @@ def _copy(photo: Path, target: Path) -> Optics:
         body = str([exif.get(tag) for tag in (ExifTags.Base.Make, ExifTags.Base.Model)])
         lens = str([exif.get_ifd(ExifTags.IFD.Exif).get(tag) for tag in _LENS_TAGS])
         optics = Optics(image.size, body, lens)
-        pixels = to_rgb(image)
-    Image.fromarray(pixels).resize(optics.working_size, Image.Resampling.BICUBIC).save(target, quality=97)
+        pixels = to_rgb(image, optics.working_size)
+    Image.fromarray(pixels).save(target, quality=97)
     return optics
 
 

@@ -1,7 +1,5 @@
 """From photos to an upright COLMAP model."""
 
-import logging
-import os
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pycolmap
+import torch
 
 from recon.data.photos.layouts.colmap import pinhole_camera
 from recon.data.photos.poses.album import MIN_PHOTOS
@@ -17,8 +16,6 @@ from recon.data.photos.poses.parallax import parallax
 from recon.errors import ReconError
 from recon.geometry.stance import Stance
 from recon.progress import progress_bar
-
-log = logging.getLogger(__name__)
 
 _MIN_SHARE_PLACED = 1 / 3
 _MIN_PARALLAX = 1.5  # Pixels of the working copies.
@@ -36,9 +33,7 @@ def recover_model(photos: Sequence[Path]) -> pycolmap.Reconstruction:
     y points up, the photos look mostly along -z, and their cameras lie about one unit from what they show.
     """
     pycolmap.logging.minloglevel = pycolmap.logging.Level.FATAL.value
-    num_threads, folder = os.cpu_count() or 1, photos[0].parent
-    if hasattr(os, "sched_getaffinity"):  # COLMAP would take every core of a shared node, each with an image pyramid.
-        num_threads = len(os.sched_getaffinity(0))
+    num_threads, folder = torch.get_num_threads(), photos[0].parent  # COLMAP would take every core of a shared node.
     with tempfile.TemporaryDirectory(prefix="recon-poses-") as name:
         work = Path(name)
         database = work / "database.db"

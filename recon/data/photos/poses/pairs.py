@@ -10,7 +10,7 @@ from recon.data.photos.matching import unit_vectors
 _NUM_WORDS = 32
 _NUM_SAMPLES = 16_000
 _NUM_ALIKE = 7
-_NUM_FOLLOWING = 2
+_STEPS = (1, 4, 16)  # In a video the most alike frames are too near each other to show depth.
 _NUM_BRIDGES = 12
 
 
@@ -47,10 +47,10 @@ def _sums_by_word(vectors: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, n
 
 
 def likely_pairs(alike: np.ndarray) -> set[tuple[int, int]]:
-    """Each photo with those most like it, and with the next ones by name. The lower index comes first."""
+    """Each photo with those most like it, and with a few later ones by name. The lower index comes first."""
     pairs = set()
     for index, ranking in enumerate(np.argsort(-alike, axis=1)):
-        following = range(index + 1, min(index + 1 + _NUM_FOLLOWING, len(alike)))
+        following = (index + step for step in _STEPS if index + step < len(alike))
         for other in (*ranking[ranking != index][:_NUM_ALIKE].tolist(), *following):
             pairs.add((min(index, other), max(index, other)))
     return pairs
