@@ -34,7 +34,9 @@ class PaperTable:
 
     def overrides(self, typed: list[str]) -> list[str]:
         """Those of its sweep. A typed one takes the place of the table's own."""
-        by_key = {_key(item): item for item in ("preset=paper", *map(_each_file, self.sweep), *typed)}
+        by_key = {
+            _key(item): item for item in ("preset=paper", "export.glb=false", *map(_each_file, self.sweep), *typed)
+        }
         if "data.root" not in by_key:
             raise ReconError("Say where the dataset is, with data.root=ROOT. docs/datasets describes each layout.")
         if "data.scene" not in by_key:

@@ -36,7 +36,8 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
 def as_latex(tables: Sequence[Table]) -> str:
     def escape(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in _one_line(text))
+        escaped = "".join(_LATEX.get(character, character) for character in _one_line(text))
+        return re.sub(r" (\$\\pm\$) ([\d.]+)", r"{\\tiny\1\2}", escaped)  # Small, or fifteen scans would not fit.
 
     lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     for table in tables:
@@ -46,7 +47,7 @@ def as_latex(tables: Sequence[Table]) -> str:
                 rows.insert(num_published, r"\midrule")
             lines += [
                 r"\begin{table*}",
-                r"\centering",
+                r"\centering\setlength{\tabcolsep}{3pt}",
                 rf"\caption{{{escape(f'{table.title}: {block.heading}')}.}}",
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{lll{'r' * len(table.columns)}}}",

@@ -152,7 +152,7 @@ class _Layout:
 
     def _label(self, setting: _Setting) -> str:
         own = {key: value for key, value in setting.typed.items() if key not in {"model", *self.shared}}
-        words = [value if key.startswith("experiment") else f"{key}={value}" for key, value in own.items()]
+        words = [value if key.startswith("experiment") else _as_typed(key, value) for key, value in own.items()]
         return " ".join([setting.typed.get("model", setting.facts["model"]), *words]).strip()
 
     def _block(self, metric: str, factor: float) -> Block:
@@ -225,7 +225,7 @@ class _Layout:
 
     def _all_notes(self) -> Iterable[str]:
         if self.shared:
-            yield f"Settings of ours: {' '.join(f'{key}={value}' for key, value in self.shared.items())}."
+            yield f"Settings of ours: {' '.join(map(_as_typed, self.shared, self.shared.values()))}."
         if any(len(setting.seeds) > 1 for setting in self.settings):
             yield "Mean ± standard deviation over seeds. (n/N) marks a cell that only n of N seeds have completed."
         if "seconds" in self.benchmark.metrics:
@@ -258,6 +258,10 @@ def _shortened(scenes: list[str]) -> list[str]:
         return [scene or "Scene" for scene in scenes]
     top = os.path.commonpath([PurePath(scene).parent for scene in scenes])
     return [str(PurePath(scene).relative_to(top)) for scene in scenes]
+
+
+def _as_typed(key: str, value: str) -> str:
+    return key if key.startswith("~") else f"{key}={value}"
 
 
 def _name(metric: str) -> str:

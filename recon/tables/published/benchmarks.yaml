@@ -8,7 +8,7 @@ cvtsplat_ablation:
   title: Ablation of the CVT on DTU
   when: {protocol: dtu, experiment/cvtsplat_ablation: "*"}
   metrics: {chamfer: 1}
-  notes: [&cvtsplat "CVTSplat states neither its masks' dilation nor its test for hidden vertices, so mask_hidden approximates its culling."]
+  notes: [&cvtsplat "Distances are in mm. CVTSplat states neither its masks' dilation nor its test for hidden vertices, so mask_hidden approximates its culling."]
 cvtsplat_size:
   title: Speed against size of the CVT on DTU
   when: {protocol: dtu, experiment/cvtsplat_size: "*"}
@@ -37,7 +37,7 @@ blendedmvs:
   title: BlendedMVS
   when: {protocol: blendedmvs}
   metrics: {chamfer: 1, seconds: 1}
-  notes: ["CVTSplat's script is not public, so point_to_mesh approximates its protocol."]
+  notes: ["Distances are in thousandths of the object's radius. CVTSplat's script is not public, so point_to_mesh approximates its protocol."]
 dtu_images:
   title: Image quality on DTU
   when: {protocol: images, data: dtu}
