@@ -17,7 +17,6 @@ from recon.files import write_whole
 from recon.geometry import Camera, Mesh, Photo, Similarity
 from recon.progress import progress_bar
 
-_SUPERSAMPLING = 3
 _NUM_WAVES = 24
 _TOWARDS_LIGHT = torch.tensor([0.48, 0.36, 0.8])
 _BACKGROUND = torch.tensor([0.72, 0.78, 0.86])
@@ -26,11 +25,12 @@ _BACKGROUND = torch.tensor([0.72, 0.78, 0.86])
 class Studio:
     """A matte mesh, carved from a block of random colour and lit from above. All views agree on it.
 
-    If it is `painted`, the mesh's own colours show, and the block gives them white veins.
+    If it is `painted`, the mesh's own colours show, and the block gives them white veins. A pixel is the mean of
+    `supersampling` squared rays.
     """
 
-    def __init__(self, mesh: Mesh, seed: int = 0, *, painted: bool = False) -> None:
-        self._paint = None
+    def __init__(self, mesh: Mesh, seed: int = 0, *, painted: bool = False, supersampling: int = 3) -> None:
+        self._supersampling, self._paint = supersampling, None
         if painted and mesh.colors is not None:
             self._paint = torch.from_numpy(mesh.colors[mesh.faces]).float().mean(dim=1) / 255
         self._to_working = Similarity.around(mesh.vertices)
@@ -47,7 +47,7 @@ class Studio:
     def photograph(self, camera: Camera) -> Photo:
         """An antialiased photo, whose mask is the share of each pixel that the mesh covers."""
         width, height = camera.size
-        fine = camera.resized((width * _SUPERSAMPLING, height * _SUPERSAMPLING))
+        fine = camera.resized((width * self._supersampling, height * self._supersampling))
         start = torch.from_numpy(self._to_working(camera.center)).float()
         rays = torch.nn.functional.normalize(torch.from_numpy(fine.ray_directions()), dim=-1).float()
         distances, faces = self._tree.cast_rays(start, rays)
@@ -62,7 +62,7 @@ class Studio:
         light = 0.75 + 0.25 * self._normals[faces[is_hit]] @ _TOWARDS_LIGHT
         rgba = torch.cat([_BACKGROUND.expand_as(rays), is_hit[..., None]], dim=-1)
         rgba[is_hit, :3] = albedo * light[:, None]
-        pixels = torch.nn.functional.avg_pool2d(rgba.permute(2, 0, 1), _SUPERSAMPLING).mul(255).round().byte()
+        pixels = torch.nn.functional.avg_pool2d(rgba.permute(2, 0, 1), self._supersampling).mul(255).round().byte()
         return Photo(pixels[:3].permute(1, 2, 0).contiguous().numpy(), pixels[3].numpy())
 
 
@@ -89,13 +89,15 @@ def write_photo_scene(
     num_views: int = 32,
     size: tuple[int, int] = (200, 150),
     seed: int = 0,
+    *,
     painted: bool = False,
+    supersampling: int = 3,
 ) -> Path:
     """Write photos and masks of `mesh` in IDR's layout, and the mesh itself, whose path is returned."""
     center = (mesh.vertices.min(axis=0) + mesh.vertices.max(axis=0)) / 2
     radius = float(np.linalg.norm(mesh.vertices - center, axis=1).max())
     scale_mat = np.block([[radius * np.eye(3), center[:, None]], [np.zeros(3), 1.0]])
-    studio = Studio(mesh, seed, painted=painted)
+    studio = Studio(mesh, seed, painted=painted, supersampling=supersampling)
     matrices: dict[str, Any] = {}
     with progress_bar("Rendering photos", "photos", num_views) as bar:
         for index, camera in enumerate(orbit_cameras(center, radius, num_views, size)):
