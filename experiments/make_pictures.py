@@ -110,7 +110,7 @@ def _report(run: Path) -> Image.Image:
         for label in ("Cameras", "Error", "Reset"):
             page.get_by_text(label, exact=True).click()
         shots.append(page.screenshot())
-    return Image.fromarray(np.hstack([Image.open(io.BytesIO(shot)).convert("RGB") for shot in shots]))
+    return Image.fromarray(np.hstack([np.array(Image.open(io.BytesIO(shot)).convert("RGB")) for shot in shots]))
 
 
 if __name__ == "__main__":

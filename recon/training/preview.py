@@ -22,10 +22,9 @@ def simplified(mesh: Mesh, max_vertices: int, subject: np.ndarray | None = None)
     to_working = Similarity.around(mesh.vertices)
     vertices, doublings = to_working(mesh.vertices), np.zeros((len(mesh.vertices), 1), np.int8)
     if subject is not None:
-        middle = to_working(subject).mean(axis=0)
-        doublings[
-            np.square(vertices - middle).sum(axis=1) > np.square(to_working(subject) - middle).sum(axis=1).max()
-        ] = 2
+        points = to_working(subject)
+        squares, own_squares = (np.square(rows - points.mean(axis=0)).sum(axis=1) for rows in (vertices, points))
+        doublings[squares > own_squares.max()] = 2
     sample = mesh.faces[:: len(mesh.faces) // 10_000 + 1]
     areas = np.linalg.norm(Mesh(vertices, sample).area_vectors(), axis=1) / 4.0 ** doublings[sample[:, 0], 0]
     side = max(math.sqrt(1.5 * areas.mean() * len(mesh.faces) / max_vertices), 2**-19)

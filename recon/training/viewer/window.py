@@ -55,8 +55,8 @@ class Window:
         self._shown: dict[int, _Request | None] = {}
 
     def report(self, status: str, progress: float) -> None:
-        self._status.value = status
-        self._progress.value = 100 * progress  # type: ignore[misc]
+        self._status.value = status  # type: ignore[misc]
+        self._progress.value = 100 * progress
 
     def draw(self, model: TrainedModel, *, has_changed: bool) -> None:
         """Send a picture to each browser whose last one is out of date."""
