@@ -56,7 +56,7 @@ class Window:
 
     def report(self, status: str, progress: float) -> None:
         self._status.value = status  # type: ignore[misc]
-        self._progress.value = 100 * progress
+        self._progress.value = 100 * progress  # type: ignore[misc]
 
     def draw(self, model: TrainedModel, *, has_changed: bool) -> None:
         """Send a picture to each browser whose last one is out of date."""
