@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,17 @@ from omegaconf.errors import OmegaConfBaseException
 _MODELS = {"points": "kernel_field", "object": "cvt", "scene": "sparse_voxels"}  # By DataSource.kind.
 _DEFAULT_MODEL = "kernel_field"  # What configs/model/auto.yaml holds.
 _INPUT_KEYS = ("data", "model", "experiment")
-_PATH_KEYS = ("data.root", "data.path", "reference", "mesh", "run", "trajectory", "prior.path")
-_PATH_KEYS += ("model.weights", "model.split.root")
+_PATH_KEYS = (
+    "data.root",
+    "data.path",
+    "reference",
+    "mesh",
+    "run",
+    "trajectory",
+    "prior.path",
+    "model.weights",
+    "model.split.root",
+)
 
 
 @contextmanager
@@ -46,7 +54,9 @@ class _Loader(ConfigLoaderImpl):
     def load_configuration(  # type: ignore[override]
         self, config_name: str | None, overrides: list[str], run_mode: RunMode, **options: Any
     ) -> DictConfig:
-        compose = partial(super().load_configuration, config_name, run_mode=run_mode, **options)
+        def compose(lines: list[str]) -> DictConfig:
+            return ConfigLoaderImpl.load_configuration(self, config_name, lines, run_mode, **options)
+
         parsed = OverridesParser.create(config_loader=self).parse_overrides(overrides)
         # Hydra would check a sweep's fixed settings against the default model, and not against a swept one.
         lines = list(map(_first_choice, parsed)) if run_mode == RunMode.MULTIRUN else overrides

@@ -81,7 +81,8 @@ class _Progress(Callback):
     def on_train_end(self, *_: Any) -> None:
         self._bar.close()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self._bar.close()
 
 
 def fit(run: Run, learner: Learner, on_save: Callable[[], None]) -> None:

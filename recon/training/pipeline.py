@@ -1,16 +1,14 @@
 """The stages of a run, in order. Each is skipped if the folder holds its result from the same inputs."""
 
 import logging
-import platform
 from contextlib import nullcontext
-from importlib.metadata import version
 
-import recon
 from recon.errors import ReconError
 from recon.files import write_json
 from recon.geometry import PhotoScene, PointCloud
-from recon.hardware import describe, peak_memory_gb
+from recon.hardware import describe
 from recon.training import board, checkpoints
+from recon.training.provenance import note_machine, reset_peak_memory
 from recon.training.run import Run
 from recon.training.scoring import summarise
 from recon.training.scoring.protocol import Scorer
@@ -23,10 +21,8 @@ log = logging.getLogger(__name__)
 def complete(run: Run, *, needs_score: bool = False) -> float | None:
     """Do what is left to do and print a summary. Returns the headline score, if there is a reference."""
     stages, record = run.stages, run.stages.record
-    versions = {name: version(name) for name in ("torch", "quadrants", "numpy", "pytorch-lightning")}
-    record["versions"] = {"recon": recon.__version__, "python": platform.python_version(), **versions}
-    record["device"] = describe(run.device)
-    log.info(f"{run.method.name}, preset {run.config['preset']}, on {record['device']}")
+    log.info(f"{run.method.name}, preset {run.config['preset']}, on {describe(run.device)}")
+    reset_peak_memory(run.device)
 
     with stages.attempt():
         _find_poses(run)
@@ -45,7 +41,6 @@ def complete(run: Run, *, needs_score: bool = False) -> float | None:
             _fit(run, fitted)
             _mesh(run, meshed)
         scored = _score(run, meshed, scorer)
-        record["peak_memory_gb"] = peak_memory_gb(run.device)
         exported = _write(run, "export", meshed, files)
         _write(run, "report", scored + exported, files)
 
@@ -93,6 +88,9 @@ def _fit(run: Run, fitted: str) -> None:
     stages, path = run.stages, run.folder.checkpoint_path
     resumes = stages.began("fit", fitted) and path.exists()
     stages.forget("mesh")
+    if not resumes:
+        stages.record.pop("peak_memory_gb", None)
+    note_machine(stages.record, run.device)
     if resumes and stages.finished("fit", fitted):
         return
     with stages.timed("reopen" if resumes else "initialise"):
@@ -114,17 +112,19 @@ def _fit(run: Run, fitted: str) -> None:
 
 
 def _mesh(run: Run, meshed: str) -> None:
+    note_machine(run.stages.record, run.device)  # The fit's peak, should this stage be cut short.
     with run.stages.running("mesh", meshed, [run.folder.mesh_path.name]):
         run.mesh = run.method.mesh(*run.trained, run.meshing, run.budget)
         run.mesh.save(run.folder.mesh_path)
-        run.stages.discard("score", *run.outputs)
+        run.stages.discard("score", "export", "report")
+        note_machine(run.stages.record, run.device)
 
 
 def _score(run: Run, meshed: str, scorer: Scorer | None) -> str:
     record, reference = run.stages.record, scorer and scorer.reference_path.stat()
     scored = fingerprint(meshed, run.config["protocol"], reference and (reference.st_size, reference.st_mtime))
     if not run.stages.finished("score", scored):
-        run.stages.discard("score")
+        run.stages.discard("score", "report")
         with run.stages.running("score", scored, [run.folder.metrics_path.name, run.folder.errors_path.name]):
             # Also in the record, since eval.py may be told to write its own metrics.json here.
             record["metrics"] = scorer.score(run.mesh, run.folder.path) if scorer else {}
@@ -136,9 +136,9 @@ def _score(run: Run, meshed: str, scorer: Scorer | None) -> str:
 
 def _write(run: Run, name: str, made_from: str, files: dict[str, list[str]]) -> str:
     inputs = fingerprint(made_from, run.config.get(name))
-    if not run.stages.finished(name, inputs):
+    if name in run.outputs and not run.stages.finished(name, inputs):
         run.stages.discard(name)
-        if files.get(name):
+        if files[name]:
             with run.stages.running(name, inputs, files[name]):
                 run.outputs[name].write(run)
     return inputs

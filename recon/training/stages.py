@@ -44,6 +44,7 @@ class Stages:
         self.previous = folder.read_record() if folder.record_path.exists() else {}
         self.seconds: dict[str, float] = {}
         kept = {key: dict(self.previous.get(key, {})) for key in ("stages", "seconds", "metrics")}
+        kept |= {key: self.previous[key] for key in ("versions", "device", "peak_memory_gb") if key in self.previous}
         self.record: dict[str, Any] = {"status": "running", "config": config, "seed": config["seed"]}
         self.record |= details | kept
         self._owns_folder = not (self.previous.get("stages") or folder.holds_results())

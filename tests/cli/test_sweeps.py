@@ -1,6 +1,7 @@
 """-m: many jobs, of which some fail."""
 
 import shlex
+import sys
 
 import pytest
 from omegaconf import OmegaConf
@@ -51,6 +52,19 @@ def test_a_jobs_record_holds_the_command_that_repeats_it(tmp_path):
     assert job["choices"]["model"] == "toy"
     command(*shlex.split(job["command"])[2:], f"hydra.run.dir={tmp_path / 'again'}")
     assert record(tmp_path / "again")["config"] == job["config"]
+
+
+def test_a_job_keeps_its_own_peak_memory_also_when_it_is_skipped(tmp_path):
+    def peaks():
+        return [record(folder)["peak_memory_gb"]["host"] for folder in sorted(tmp_path.glob("sweep/toy/*"))]
+
+    with untroubled() as reach:
+        reach.side_effect = lambda toy, _: b"x" * (400_000_000 if toy.size == 2 else 1)
+        sweep(tmp_path, "model.size=2,3")
+    large, small = peaks()
+    assert large > small + 0.2 or sys.platform != "linux"
+    sweep(tmp_path, "model.size=2,3")
+    assert peaks() == [large, small]
 
 
 def test_a_killed_job_does_not_end_the_wait_for_others(tmp_path, capsys, monkeypatch):

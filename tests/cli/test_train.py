@@ -161,6 +161,16 @@ def test_a_run_never_replaces_its_input_or_a_strangers_file(folder, cloud):
     assert "torus.ply" in refusal(cloud, cloud)
 
 
+def test_a_skipped_report_stays_until_it_is_stale(folder, cloud):
+    train(folder, cloud)
+    train(folder, cloud, "~report")
+    assert (folder / "report.html").exists()
+    train(folder, cloud, "~report", "meshing.resolution=24")
+    assert not (folder / "report.html").exists()
+    (folder / "report.html").write_text("mine")
+    assert "would replace" in refusal(folder, cloud)
+
+
 def test_stale_results_are_not_taken_for_the_runs(tmp_path, folder, cloud):
     own = train(folder, cloud, f"reference={cloud}")["metrics"]
     (folder / "metrics.json").write_text('{"chamfer": 7.0}')
