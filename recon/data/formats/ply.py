@@ -1,43 +1,95 @@
-"""Stanford's PLY."""
+"""PLY, parsed by trimesh."""
 
+import io
+import itertools
+import re
+import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from recon.data.formats.assembly import FormatError, Polygons, from_named_columns, seen_from
-from recon.data.formats.ply_elements import Table, read_elements
 from recon.geometry import Mesh, PointCloud
+
+_ELEMENTS = ("vertex", "face", "tristrips", "camera")
+_DAMAGED = (
+    "it is cut short or damaged, is no PLY, or is a binary PLY that mixes triangles with larger polygons. "
+    "Copy it again, or export it triangulated."
+)
 
 
 def read_ply(path: Path) -> Mesh | PointCloud:
-    tables = read_elements(path, ("vertex", "face", "tristrips", "camera"))
+    from trimesh.exchange.ply import load_ply
+
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        tidied = _tidied(file)
+        try:
+            # The raw tables, as trimesh's own assembly reorders faces and knows few names for colours.
+            elements = load_ply(tidied, fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"]
+            wanted = [name for name in _ELEMENTS if elements.get(name, {}).get("length")]
+            tables = {name: _columns(elements[name]) for name in wanted}
+        except (ValueError, LookupError, TypeError, AttributeError, NameError, OverflowError, OSError):
+            raise FormatError(_DAMAGED) from None
     if "vertex" not in tables:
         raise FormatError("it holds no points. Export it again.")
-    vertices = _scalars(tables["vertex"])
+    vertices = {name: column.ravel() for name, column in tables["vertex"].items() if column.size == len(column)}
     geometry = from_named_columns(vertices, _triangles(tables))
     if isinstance(geometry, Mesh) and "deviation" in vertices:
         return replace(geometry, deviations=vertices["deviation"].astype(np.float32))
-    camera = _scalars(tables.get("camera", {}))  # Where PCL keeps its viewpoint.
-    viewpoint = np.concatenate([camera.get(f"view_p{axis}", []) for axis in "xyz"])
+    camera = tables.get("camera", {})  # Where PCL keeps its viewpoint.
+    viewpoint = np.concatenate([np.ravel(camera.get(f"view_p{axis}", [])) for axis in "xyz"])
     return seen_from(geometry, viewpoint) if len(viewpoint) == 3 else geometry
 
 
-def _scalars(table: Table) -> dict[str, np.ndarray]:
-    return {name: column for name, column in table.items() if isinstance(column, np.ndarray)}
+def _tidied(file: BinaryIO) -> BinaryIO:
+    """A text PLY in lower case and without empty rows, which trimesh cannot take. A binary one as it is."""
+    is_text = re.match(rb"\W*ply\s+format\s+ascii", file.read(64), re.IGNORECASE)
+    file.seek(0)
+    if not is_text:
+        return file
+    lines = [line for line in file.read().lower().splitlines() if line.strip()]
+    for number, line in enumerate(itertools.takewhile(lambda line: line.strip() != b"end_header", lines)):
+        lines[number] = re.sub(rb"^\s*property\s+float(32)?\b", b"property double", line)  # Keeps map coordinates.
+        words = line.split()
+        # trimesh would skip the line, and so shift the columns after it.
+        if words[0] == b"property" and len(words) != (5 if words[1:2] == [b"list"] else 3):
+            raise FormatError(
+                f"its header line '{line.decode(errors='replace')[:80]}' is not 'property TYPE NAME'. Mend it."
+            )
+    return io.BytesIO(b"\n".join(lines))
 
 
-def _triangles(tables: dict[str, Table]) -> np.ndarray | None:
+def _columns(element: dict[str, Any]) -> dict[str, np.ndarray]:
+    columns = {name: element["data"][name] for name in element["properties"]}
+    if any(len(column) != element["length"] for column in columns.values()):
+        raise ValueError  # trimesh reads text that is cut short as a shorter table.
+    for name, kind in element["properties"].items():
+        if columns[name].dtype == object and "$LIST" not in kind:  # Beside lists of several lengths, or cut short.
+            columns[name] = np.stack(columns[name])
+    return columns
+
+
+def _triangles(tables: dict[str, dict[str, np.ndarray]]) -> np.ndarray | None:
     for element in ("face", "tristrips"):
         if element not in tables:
             continue
-        polygons = tables[element].get("vertex_indices", tables[element].get("vertex_index"))
-        if not isinstance(polygons, Polygons):
+        lists = tables[element].get("vertex_indices", tables[element].get("vertex_index"))
+        if lists is None:
             raise FormatError(f"its '{element}' element has no list called vertex_indices. Name its corners so.")
+        if lists.dtype.names:  # Binary rows: a length, then the list.
+            if (lists["f0"] != lists["f0"][0]).any():
+                raise FormatError(_DAMAGED)
+            lists = lists["f1"].reshape(len(lists), -1)
+        if lists.dtype == object:
+            polygons = Polygons(np.array([len(row) for row in lists]), np.concatenate(lists))
+        else:
+            polygons = Polygons(np.full(len(lists), lists.size // len(lists)), lists.ravel())
         if element == "tristrips":
             return _unroll_strips(polygons)
         if polygons.counts.min() < 3:
-            raise FormatError("a face has fewer than three corners. Export it again.")
+            raise FormatError(_DAMAGED)
         return polygons.triangulate()
     return None
 
