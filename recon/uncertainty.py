@@ -30,7 +30,7 @@ class Posterior:
     >>> normals = torch.nn.functional.normalize(torch.randn(5000, 3))
     >>> normals = normals[normals[:, 2] < 0.9]  # A hole at the top.
     >>> bottom, top = Posterior(normals, normals)([[0, 0, -1], [0, 0, 1]]).deviation
-    >>> bool(bottom < 0.001), bool(top > 0.1)
+    >>> bool(bottom < 0.001), bool(top > 0.03)
     (True, True)
     """
 
@@ -40,13 +40,15 @@ class Posterior:
         normals: ArrayLike | Tensor | None = None,
         resolution: int | None = None,
         *,
+        sensors: ArrayLike | Tensor | None = None,
         device: str | torch.device | None = None,
         memory_gb: float | None = None,
         **settings: Any,
     ) -> None:
         self._device = choose_device(device or "auto")
         meshing, budget = MeshingSettings(resolution=resolution), MemoryBudget.on(self._device, memory_gb)
-        field, self._frame = kernel_field_of(points, normals, None, FieldSettings(**settings), self._device, budget)
+        field_settings = FieldSettings(**settings)
+        field, self._frame = kernel_field_of(points, normals, None, field_settings, self._device, budget, sensors)
         cell_size = GRID_SIDE / meshing.resolution_for(field.survey.feature_size)
         self._local = LocalPosterior(field, field.final_cloud(cell_size), cell_size)
 

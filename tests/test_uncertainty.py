@@ -19,7 +19,7 @@ def holed():
 
 
 def test_deviations_rank_the_errors_of_a_torus_with_a_hole(holed):
-    mesh = recon.reconstruct(*holed, resolution=64)
+    mesh = recon.reconstruct(*holed, resolution=64, boundary="closed")
     errors, in_hole = shapes.from_torus(mesh.vertices), np.linalg.norm(mesh.vertices - HOLE, axis=1) < 0.45
     assert in_hole.sum() > 100
     assert spearmanr(mesh.deviations[in_hole], errors[in_hole]).statistic > 0.7
@@ -34,7 +34,7 @@ def test_deviations_rank_and_bound_the_errors_of_a_real_shape(shared_data):
 
 
 def test_trimming_by_deviation_opens_the_hole_alone(holed):
-    whole = recon.reconstruct(*holed, resolution=64)
+    whole = recon.reconstruct(*holed, resolution=64, boundary="closed")
     trimmed = recon.reconstruct(*holed, resolution=64, max_deviation=0.05, deviations=False)
     assert trimmed.deviations.shape == (len(trimmed.vertices),)
     assert trimmed.deviations.max() <= 0.05 < whole.deviations.max()

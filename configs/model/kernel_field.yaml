@@ -12,6 +12,8 @@ model:
   bandwidth: ${by_preset:{standard:null,paper:1.0}} # As a share of the cloud's longest side.
   offset: ${by_preset:{standard:null,paper:0.0866025}} # Of the sites from their point, in cells. 0.05 diagonals.
   ridge: ${by_preset:{standard:null,paper:1e-5}} # The paper's lambda.
+  remove_outliers: ${by_preset:{standard:true,paper:false}} # Leave out points that lie on no surface.
+  repair_normals: ${by_preset:{standard:true,paper:false}} # Turn round normals whose signs disagree. Missing ones are always estimated.
   consolidate: ${by_preset:{standard:true,paper:false}} # First merge points, smooth out noise, and thicken thin walls.
   share_solves: ${by_preset:{standard:true,paper:false}} # false solves once for each query.
   points_per_solve: ${by_preset:{draft:10,standard:6,fine:4}} # The most that share a solve.

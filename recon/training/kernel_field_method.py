@@ -105,7 +105,7 @@ class KernelFieldMethod(Method, FieldSettings):
     ) -> tuple[KernelField, Similarity]:
         from recon.reconstruction import kernel_field_of
 
-        return kernel_field_of(cloud.points, cloud.normals, cloud.colors, self, device, budget)
+        return kernel_field_of(cloud.points, cloud.normals, cloud.colors, self, device, budget, cloud.sensors)
 
     def _corrector(self, device: torch.device) -> torch.nn.Module | None:
         from recon.representations.kernel_field.corrector import Corrector

@@ -69,7 +69,8 @@ def test_values_are_the_fused_ops_and_gradients_their_derivative(kernel):
 def test_chunks_change_neither_values_nor_gradients(monkeypatch):
     def results():
         values, gradients = KernelFieldLayer()(*arrays)
-        return values, gradients, *torch.autograd.grad(values.sum() + gradients.square().sum(), arrays)
+        first = torch.autograd.grad(values.sum() + gradients.square().sum(), arrays, create_graph=True)
+        return values, gradients, *first, *torch.autograd.grad(sum(part.square().sum() for part in first), arrays)
 
     arrays = problem(50, 7)
     whole = results()

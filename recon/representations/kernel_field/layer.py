@@ -1,11 +1,11 @@
 """The kernel field as a differentiable torch layer: one solve for each query, in float64."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from cuda_ops.neighbors import NeighborTree
 from recon.errors import ReconError
@@ -13,7 +13,7 @@ from recon.representations.kernel_field.covariance import covariance, covariance
 from recon.representations.kernel_field.regression import Regression
 from recon.representations.kernel_field.settings import FieldSettings
 
-_ENTRIES_PER_CHUNK = 2**20  # Of kernel matrices. Autograd keeps about ten arrays of this size.
+_ENTRIES_PER_CHUNK = 2**19  # Of kernel matrices. Autograd keeps about ten arrays of this size.
 
 
 class FieldValues(NamedTuple):
@@ -113,15 +113,43 @@ def field_at(
     rows = neighbors.flatten().long()
     gathered = (array.index_select(0, rows).unflatten(0, neighbors.shape) for array in (points, normals, weights))
     chunk_size = max(_ENTRIES_PER_CHUNK // (2 * neighbors.shape[1]) ** 2, 1)
-    chunks = list(zip(*(array.split(chunk_size) for array in (queries, *gathered, *own)), strict=True))
-    if len(chunks) > 1 and torch.is_grad_enabled():  # Solving again in the backward pass keeps memory at O(Q K).
-        results = [checkpoint(_solve, kernel, *chunk, use_reentrant=False) for chunk in chunks]
-    else:
-        results = [_solve(kernel, *chunk) for chunk in chunks]
-    return FieldValues(*(torch.cat(parts).to(queries.dtype) for parts in zip(*results, strict=True)))
+    solve = _solve if len(queries) <= chunk_size else partial(_SolveInChunks.apply, chunk_size)
+    results = solve(kernel, queries, *gathered, *own)
+    return FieldValues(results[:, 0], results[:, 1:])
 
 
-def _solve(kernel: str, *arrays: Tensor) -> tuple[Tensor, Tensor]:
+class _SolveInChunks(torch.autograd.Function):
+    """Solves again in the backward pass, so that memory is O(Q K) and not O(Q K²).
+
+    Not left to torch's checkpoint, whose small leftovers of each chunk fragment the heap to twenty times that size.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, chunk_size: int, kernel: str, *arrays: Tensor) -> Tensor:
+        ctx.kernel, ctx.chunks = kernel, [slice(i, i + chunk_size) for i in range(0, len(arrays[0]), chunk_size)]
+        ctx.save_for_backward(*arrays)
+        results = arrays[0].new_empty(len(arrays[0]), 4)
+        for rows in ctx.chunks:
+            results[rows] = _solve(kernel, *(array[rows] for array in arrays))
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        arrays, is_differentiated = ctx.saved_tensors, torch.is_grad_enabled()
+        gradients = {i: torch.empty_like(array) for i, array in enumerate(arrays) if ctx.needs_input_grad[2 + i]}
+        for rows in ctx.chunks:
+            with torch.enable_grad():
+                chunk = [array[rows] for array in arrays]
+                results = _solve(ctx.kernel, *chunk)
+            wanted = [chunk[i] for i in gradients]
+            parts = torch.autograd.grad(results, wanted, upstream[rows], create_graph=is_differentiated)
+            for gradient, part in zip(gradients.values(), parts, strict=True):
+                gradient[rows] = part
+        return None, None, *(gradients.get(i) for i in range(len(arrays)))
+
+
+def _solve(kernel: str, *arrays: Tensor) -> Tensor:
+    """[Q, 4] each value and its gradient, from the arguments of `field_at` with the points gathered to [Q, K]."""
     queries, points, normals, weights, *own = (array.double() for array in arrays)
     bandwidth, offset, position_ridge, normal_ridge = (value[:, None, None] for value in own)
     center = points.mean(1, keepdim=True)
@@ -134,7 +162,8 @@ def _solve(kernel: str, *arrays: Tensor) -> tuple[Tensor, Tensor]:
     between_sides = (on_sum - on_difference).diag_embed(offset=points.shape[1])
     alpha = torch.linalg.solve(covariance(kernel, sites, sites) + ridges + between_sides + between_sides.mT, targets)
     values = covariance(kernel, queries, sites) @ alpha
-    return values[:, 0, 0], (alpha.mT @ covariance_gradient(kernel, queries, sites) / bandwidth)[:, 0]
+    gradients = alpha.mT @ covariance_gradient(kernel, queries, sites) / bandwidth
+    return torch.cat([values, gradients], dim=2)[:, 0].to(arrays[0].dtype)
 
 
 def _check(queries: Tensor, points: Tensor, normals: Tensor, weights: Tensor) -> None:
