@@ -21,6 +21,7 @@ _MIN_SHARE_PLACED = 1 / 3
 _MIN_PARALLAX = 1.5  # Pixels of the working copies.
 _PHOTOS_TO_CALIBRATE = 8  # With fewer, a principal point is better assumed than fitted.
 _MAX_OFF_CENTER = 0.1  # Of the image's sides. A fit that goes farther has drifted.
+_MANY_PHOTOS = 100  # An exact adjustment takes the square of the photos that see a point, which in a video are many.
 _OVERLAP = (
     "Take sharp photos of one still subject, each overlapping the last by two thirds, about 10 degrees apart. "
     "Plain, shiny or clear surfaces need something patterned beside them."
@@ -116,6 +117,7 @@ def _adjust(
 ) -> None:
     options = pycolmap.BundleAdjustmentOptions(refine_principal_point=refine_principal_point, print_summary=False)
     options.ceres.loss_function_type, options.ceres.loss_function_scale = pycolmap.LossFunctionType.CAUCHY, 0.5
+    options.ceres.max_num_images_direct_sparse_cpu_solver = _MANY_PHOTOS
     solver = options.ceres.solver_options
     solver.max_num_iterations, solver.function_tolerance, solver.num_threads = 25, 1e-5, num_threads
     config = pycolmap.BundleAdjustmentConfig()
