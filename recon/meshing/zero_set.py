@@ -60,12 +60,9 @@ def mesh_zero_set(
     sampled = sealed(on_grid, seeds.new_tensor([x, y, z])) if settings.boundary == "closed" else on_grid
     vertices, faces = marching_cubes(trace_surface(sampled, seeds, (x, y, z), batch_size, boundary.admits))
     if len(faces):
-        vertices, faces = without_vertices(vertices, faces, boundary.beyond(vertices, faces))
+        vertices, faces = _supported_part(vertices, faces, seeds, normals, boundary, settings.remove_strays)
     if len(faces) and settings.inflate:
         vertices = inflate(vertices, faces)
-    if len(faces) and settings.remove_strays:
-        strays = in_stray_pieces(vertices, faces, seeds, normals, bool(boundary.is_open))
-        vertices, faces = without_vertices(vertices, faces, strays)
     if len(faces) and settings.trim:
         vertices, faces = without_vertices(vertices, faces, far_from(seeds, vertices, settings.trim * reach))
     if not len(faces):
@@ -80,3 +77,20 @@ def mesh_zero_set(
         )
     vertices = torch.add(origin, vertices, alpha=cell_size)
     return vertices if boundary.is_open else fair(vertices, faces, in_holes(vertices), _RIM_CELLS), faces
+
+
+def _supported_part(
+    vertices: Tensor, faces: Tensor, points: Tensor, normals: Tensor, boundary: Boundary, remove_strays: bool
+) -> tuple[Tensor, Tensor]:
+    """The mesh without stray pieces, and if it is open, without what lies past the points."""
+    if not boundary.is_open:
+        main = vertices, faces
+        if remove_strays:  # First, as an outlier's bubble must not open the surface.
+            main = without_vertices(vertices, faces, in_stray_pieces(vertices, faces, points, normals))
+        boundary.decide(main[0])
+        if not boundary.is_open:
+            return main
+    vertices, faces = without_vertices(vertices, faces, boundary.beyond(vertices, faces))
+    if len(faces) and remove_strays:
+        return without_vertices(vertices, faces, in_stray_pieces(vertices, faces, points, normals, is_open=True))
+    return vertices, faces

@@ -9,7 +9,7 @@ from torch import Tensor
 from cuda_ops.oriented_points import smooth_along_normals, wall_thickness
 from recon.geometry.search import NeighborIndex, NeighborSearch
 from recon.representations.kernel_field.cloud import OrientedCloud
-from recon.representations.kernel_field.survey import Survey
+from recon.representations.kernel_field.survey import FEW_ON_LINES, Survey
 
 _NUM_NEIGHBORS = 16
 _MOST_SCALES = 8
@@ -31,7 +31,8 @@ def consolidate(cloud: OrientedCloud, survey: Survey, cell_size: float, search: 
     """Merge the points, also along scan lines, and smooth them if they are noisy. The new weights have a mean of 1."""
     cell = merging_cell(survey, cell_size)
     cloud = cloud.merged(cell)
-    cloud = _thin_scan_lines(cloud, search)
+    if survey.has_scan_lines:
+        cloud = _thin_scan_lines(cloud, search)
     if is_noisy(survey):
         # Thick noise fills several layers of cells. One round makes them one, and the next smooths that.
         for _ in range(2 if survey.noise > 0.7 * survey.spacing else 1):
@@ -48,7 +49,7 @@ def _thin_scan_lines(cloud: OrientedCloud, search: NeighborSearch) -> OrientedCl
     """Merge points along their scan line, scale by scale, until their neighbours include the next line."""
     for _ in range(_MOST_SCALES):
         index = search.index(cloud.points)
-        if cloud.on_scan_lines(_neighbors(cloud, index, stride=61)).float().mean() < 0.01:
+        if cloud.on_scan_lines(_neighbors(cloud, index, stride=61)).float().mean() < FEW_ON_LINES:
             break
         neighbors = _neighbors(cloud, index)
         is_crowded = cloud.on_scan_lines(neighbors)

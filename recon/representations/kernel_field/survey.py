@@ -11,6 +11,7 @@ from recon.errors import ReconError
 from recon.representations.kernel_field.cloud import OrientedCloud
 from recon.representations.kernel_field.limits import require_enough
 
+FEW_ON_LINES = 0.01
 _NUM_CROPS, _CROP_SIZE, _NUM_PROBES = 32, 4096, 4096
 _SMALLEST_SURFACE = 0.02  # As a length: 37 cells of the finest automatic grid.
 
@@ -24,12 +25,14 @@ class Survey:
         spacing: The side of the square that one distinct point stands for.
         noise: The standard deviation of positions about the surface that the normals imply.
         area: That of the sampled surface.
+        has_scan_lines: Whether some points' neighbours all lie on their own line.
     """
 
     count: float
     spacing: float
     noise: float
     area: float
+    has_scan_lines: bool = False
 
     @property
     def feature_size(self) -> float:
@@ -42,13 +45,14 @@ def survey(points: Tensor, normals: Tensor) -> Survey:
     sample, distinct_share = _sample(points, normals, 1)
     require_enough(len(sample), "distinct points")
     areas, noise, on_lines = _measure(sample)
-    count, thinning = len(points) * distinct_share, 1.0
+    count, thinning, has_scan_lines = len(points) * distinct_share, 1.0, on_lines > FEW_ON_LINES
     # Within a layer of noise that is thicker than the spacing, or along a scan line, no surface shows. It does in a
     # thinner cloud.
     stride = 4
-    while (on_lines or noise > 0.3 * areas.median() ** 0.5) and len(points) >= 500 * stride:
+    while (on_lines > 0.5 or noise > 0.3 * areas.median() ** 0.5) and len(points) >= 500 * stride:
         sample, share = _sample(points, normals, stride)
         areas, noise, on_lines = _measure(sample)
+        has_scan_lines |= on_lines > FEW_ON_LINES
         thinning, stride = count / (len(points) / stride * share), 4 * stride
     areas = areas.clamp_max(areas.quantile(0.99)) / thinning  # A stray point stands for no surface.
     area = float(areas.mean()) * count
@@ -57,7 +61,7 @@ def survey(points: Tensor, normals: Tensor) -> Survey:
             f"Nearly all points lie within {math.sqrt(area):.1g} of the cloud's width, too little for a grid over all "
             "of it. Remove the far outliers, or split the cloud."
         )
-    return Survey(count, math.sqrt(areas.median()), noise, area)
+    return Survey(count, math.sqrt(areas.median()), noise, area, has_scan_lines)
 
 
 def point_spacing(distances: Tensor) -> Tensor:
@@ -77,8 +81,8 @@ def _sample(points: Tensor, normals: Tensor, stride: int) -> tuple[OrientedCloud
     return sample, len(sample) / len(rows)
 
 
-def _measure(cloud: OrientedCloud) -> tuple[Tensor, float, bool]:
-    """The area that each probe stands for, the noise, and whether most see only their own scan line."""
+def _measure(cloud: OrientedCloud) -> tuple[Tensor, float, float]:
+    """The area that each probe stands for, the noise, and the share that see only their own scan line."""
     # Picked by place, not by row, so that one more point does not change them all.
     lots = (cloud.codes >> 18) * 0x2545F491 >> 13 & 0xFFFFF
     probes = (lots <= max(2**20 * _NUM_PROBES // len(cloud), int(lots.min()))).nonzero()[:, 0]
@@ -91,4 +95,4 @@ def _measure(cloud: OrientedCloud) -> tuple[Tensor, float, bool]:
     flattest = (bends <= bends.quantile(0.25)) & (cosines > 0.5)
     heights = (chords * (normals + others)).sum(-1)[flattest].abs() / 2
     noise = float(heights.median()) / (0.6745 * math.sqrt(2)) if len(heights) else 0.0
-    return point_spacing(distances[:, 1:]).square(), noise, bool(cloud.on_scan_lines(rows).float().mean() > 0.5)
+    return point_spacing(distances[:, 1:]).square(), noise, float(cloud.on_scan_lines(rows[::4]).float().mean())

@@ -54,8 +54,9 @@ def outward_normals(
         return normals
 
     if before < _HOPELESS_CONFLICT and share_outvoted(points, normals) > _TOLERATED_CONFLICT:
-        everyone = torch.arange(len(points), device=points.device)
-        normals = outvoted(points, normals, everyone, nearest(points, points, NUM_NEIGHBORS)[1])
+        # Consecutive points are neighbours, so a lone wrong sign shows without a search.
+        suspects = (torch.minimum(*(vecdot(normals, normals.roll(shift, 0)) for shift in (-1, 1))) < 0).nonzero()[:, 0]
+        normals = outvoted(points, normals, suspects, nearest(points, gather(points, suspects), NUM_NEIGHBORS)[1])
     if (left := conflict(points, normals)) > _TOLERATED_CONFLICT and not encloses(points, normals):
         cosines = vecdot(normals, estimated())[:, None]
         # At right angles, as on an edge, the estimate does not tell the sign.

@@ -32,22 +32,25 @@ def find_outliers(points: Tensor) -> Tensor:
         return suspects
     tree = NeighborTree(points, coherent=True)
     suspects[rows] = tree.query(gather(points, rows), _COMPANY + 1, coherent=True)[0][:, -1] > near
-    outliers = _scattered(points, suspects, _SURELY_SCATTERED)
+    outliers = _scattered(points, suspects, _LIKELY_SCATTERED)
+    if outliers.sum() < suspects.sum() / 2:  # Most lie on a sparse surface, whose fingers and corners are rough too.
+        outliers = _scattered(points, suspects, _SURELY_SCATTERED)
     if outliers.sum() < _INFESTED * len(points):
         return outliers
-    for _ in range(2):  # One outlier tilts the plane of the next.
+    for _ in range(2):  # One outlier keeps the next company, and tilts its plane.
         rest = ~outliers
-        suspects |= rest.masked_scatter(rest, _stand_off(points[rest]))
+        suspects |= rest.masked_scatter(rest, _stand_apart(points[rest], 0.6 * near))
         outliers = _scattered(points, suspects, _LIKELY_SCATTERED)
     return outliers
 
 
-def _stand_off(points: Tensor) -> Tensor:
-    """[N] whether each of [N, 3] points lies well outside the plane of its neighbours."""
+def _stand_apart(points: Tensor, near: Tensor) -> Tensor:
+    """[N] whether each of [N, 3] points has little company so near, or lies well off the plane of its neighbours."""
     tree, results = NeighborTree(points, coherent=True), []
     for batch in points.split(_BATCH_SIZE):
-        planes = fit_planes(points, tree.query(batch, min(NUM_NEIGHBORS, len(points)), coherent=True)[1][:, 1:])
-        results.append(_is_off(batch, planes, 0.4) & ~planes.are_lines)
+        distances, rows = tree.query(batch, min(NUM_NEIGHBORS, len(points)), coherent=True)
+        planes = fit_planes(points, rows[:, 1:])
+        results.append((distances[:, _COMPANY] > near) | (_is_off(batch, planes, 0.4) & ~planes.are_lines))
     return torch.cat(results)
 
 

@@ -45,7 +45,7 @@ def outvoted(points: Tensor, normals: Tensor, free: Tensor, rows: Tensor, noise:
 
 def share_outvoted(points: Tensor, normals: Tensor) -> float:
     """About what share of the normals are opposed by nearly all their neighbours."""
-    probes = torch.arange(0, len(points), len(points) // _NUM_PROBES + 1, device=points.device)
+    probes = torch.arange(0, len(points), 4 * len(points) // _NUM_PROBES + 1, device=points.device)
     votes = _votes(points, normals, probes, nearest(points, gather(points, probes), NUM_NEIGHBORS)[1], 0.0)
     return float((votes.sum(1) < -0.6 * votes.abs().sum(1)).float().mean())
 
