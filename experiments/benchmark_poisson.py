@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 
 import recon
-from experiments.measuring import in_own_process, machine, noisy_samples, surface_error, timed
-from recon.data.geometry_files import read_geometry
+from experiments.measuring import in_own_process, machine, noisy_samples, surface_error, timed, unit_mesh
 from recon.files import write_json
-from recon.geometry import Mesh, PointCloud, Similarity
+from recon.geometry import Mesh, PointCloud
 from recon.hardware import choose_device, peak_memory_gb
 
 
@@ -59,9 +58,7 @@ def poisson(cloud: PointCloud, depth: int) -> tuple[Mesh, float]:
 def measure(method: Any, paths: list[Path], case: Case, seed: int) -> list[dict[str, float]]:
     results: list[dict[str, float]] = []
     for path in paths:
-        mesh = read_geometry(path)
-        assert isinstance(mesh, Mesh), f"{path} has no faces"
-        truth = Mesh(Similarity.around(mesh.vertices)(mesh.vertices), mesh.faces)
+        truth = unit_mesh(path)[0]
         if not results:
             method(noisy_samples(truth, min(case.count, 100_000), case.noise, seed + 1), 7)
         mesh, seconds = method(noisy_samples(truth, case.count, case.noise, seed), case.depth)

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from recon.geometry import Mesh, PointCloud
+from recon.data.geometry_files import read_geometry
+from recon.geometry import Mesh, PointCloud, Similarity
 
 T = TypeVar("T")
 
@@ -26,6 +27,14 @@ def in_own_process(function: Callable[..., T], *arguments: Any) -> T:
     """Call a function in a new process, so that its peak memory is its own."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def unit_mesh(path: Path) -> tuple[Mesh, Similarity]:
+    """A file's mesh with a longest side of 1, and the map that took it there."""
+    mesh = read_geometry(path)
+    assert isinstance(mesh, Mesh), f"{path} has no faces"
+    frame = Similarity.around(mesh.vertices)
+    return Mesh(frame(mesh.vertices), mesh.faces), frame
 
 
 def noisy_samples(mesh: Mesh, count: int, noise: float, seed: int = 0) -> PointCloud:

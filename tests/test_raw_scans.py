@@ -142,6 +142,29 @@ def test_terrain_faces_up_and_a_room_its_scanner():
     assert share_outward(rays / reach.max(1, keepdims=True), -walls) > 0.99
 
 
+def test_a_depth_camera_sees_the_front_of_an_object():
+    points, outwards = shapes.sphere(6000, 0.2, (0, 0, 1))
+    seen = np.vecdot(points, outwards) < -0.3
+    assert share_outward(points[seen], outwards[seen]) == 1
+
+
+def test_an_object_on_a_floor_is_no_cavity():
+    (ring, outwards), (floor, up) = shapes.torus(6000), shapes.sheet(6000)
+    points, truth = shapes.joined((ring[:, ::-1] + [0, 0, 1.5], outwards[:, ::-1]), (6 * floor - [3, 3, 0], up))
+    assert share_outward(points @ TILT, truth @ TILT) > 0.99
+
+
+def test_missed_returns_at_the_origin_are_left_out():
+    points = np.vstack([shapes.sphere(2000, 1, (500, 0, 0))[0], np.zeros((3000, 3))])
+    assert sorted(repaired(points)[0]) == list(range(2000))
+
+
+def test_a_rolled_sheet_has_no_pinholes():
+    turn, height = (shapes.sheet(10_000)[0] * [14, 0.5, 0]).T[:2]
+    mesh = reconstruct(np.stack([(0.1 + turn / 40) * np.cos(turn), (0.1 + turn / 40) * np.sin(turn), height], 1))
+    assert euler_characteristic(mesh.faces) > -3
+
+
 @pytest.mark.parametrize("has_normals", [False, True])
 def test_outliers_are_left_out(has_normals):
     surface, rng = shapes.torus(20_000), np.random.default_rng(1)

@@ -198,6 +198,7 @@ POINTS, NORMALS = shapes.sphere(1000)
         ((POINTS[:3].repeat(50, 0), NORMALS[:3].repeat(50, 0)), {}, "3 distinct points"),
         ((0 * POINTS, NORMALS), {}, "the same point"),
         ((POINTS[:3].repeat(50, 0),), {}, "3 distinct points"),
+        ((POINTS[:, [0, 0, 0]],), {}, "along a line"),
         ((POINTS,), {"sensors": POINTS[:5]}, r"sensors must have the shape \[1000, 3\]"),
         ((POINTS,), {"boundary": "closed", "trim": 2}, "Set only one"),
         ((POINTS.repeat(100, 0),), {"memory_gb": 0.03}, "Estimating 100,000 normals needs"),

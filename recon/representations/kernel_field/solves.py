@@ -15,8 +15,9 @@ from recon.representations.kernel_field.regression import Regression
 
 _NUM_BLENDED = 4
 # In spacings from the nearest centre: where patches begin to extrapolate, and how much farther they fade out.
-_TRUSTED, _FADE = 1.5, 1.5
-_SCALE_STEP = 3.0
+_TRUSTED, _TRUSTED_IF_OPEN, _FADE = 1.5, 3.0, 1.5
+_SCALE_STEP = 3.0  # Between the spacings of two scales.
+_OPEN_SPREAD = 0.25  # Of the winding number over the surface.
 _WINDING_DOUBT = 0.15  # A winding number this close to the surface's own does not tell the side.
 
 
@@ -54,15 +55,19 @@ class SharedSolves:
         areas = finest.spacing.square().repeat_interleave(boxes.diff(), output_size=len(cloud))
         self._winding = WindingTree(cloud.points, cloud.normals, areas)
         # 1/2 on a closed surface, 0 on a flat sheet, and -1/2 on the walls of a room.
-        self._surface_winding = self._winding(_few(finest.centers)).median()
+        numbers = self._winding(_few(finest.centers))
+        self._surface_winding = numbers.median()
+        # On an open surface it varies from place to place, and would put dents between the samples.
+        varies = (numbers - self._surface_winding).abs().quantile(0.9) > _OPEN_SPREAD
+        self._trusted = _TRUSTED_IF_OPEN if varies else _TRUSTED
 
     def __call__(self, queries: Tensor) -> Tensor:
         """[Q, 3] in the working frame, neighbours close together -> [Q] values, negative inside; not distances."""
-        values, spacing, excess = self._finest(queries)
+        values, spacing, excess = self._finest(queries, self._trusted)
         far = (excess > 0).nonzero()[:, 0]
         queries, guesses, spacing, excess = (array.index_select(0, far) for array in (queries, values, spacing, excess))
         for scale in self._coarser:
-            coarse_guesses, coarse_spacing, coarse_excess = scale(queries)
+            coarse_guesses, coarse_spacing, coarse_excess = scale(queries, self._trusted)
             trust = _trust(excess)
             gained = (1 - trust) * _trust(coarse_excess)
             share = gained / (trust + gained).clamp_min(1e-12)
@@ -92,14 +97,14 @@ class _Scale:
         self.centers, self._index, self._cell_size = centers, search.index(centers), regression.cell_size
         self._patches, self.spacing = regression.solve(cloud, search.index(cloud.points), centers, scratch_bytes)
 
-    def __call__(self, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The [Q] blended values and spacings, and by how many spacings a query is too far to trust them."""
+    def __call__(self, queries: Tensor, trusted: float) -> tuple[Tensor, Tensor, Tensor]:
+        """The [Q] blended values and spacings, and by how many spacings a query is farther than `trusted`."""
         distances, members = self._index.query(queries, min(_NUM_BLENDED + 1, len(self.centers)), coherent=True)
         if members.shape[1] <= _NUM_BLENDED:  # So few that all count everywhere.
             distances = torch.cat([distances, 2 * distances[:, -1:]], dim=1)
         values, spacing = self._patches.blend(queries, members, distances, self.spacing)
         # A node a cell away from the surface must keep its value, as the mesh is interpolated from it.
-        return values, spacing, (distances[:, 0].square() - self._cell_size**2).clamp_min(0).sqrt() / spacing - _TRUSTED
+        return values, spacing, (distances[:, 0].square() - self._cell_size**2).clamp_min(0).sqrt() / spacing - trusted
 
     def is_beyond(self, places: Tensor) -> Tensor:
         distances, nearest = self._index.query(places, 1, coherent=True)

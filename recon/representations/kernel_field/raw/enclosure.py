@@ -7,6 +7,9 @@ Unlike there, a sheet has a single unknown. So a few thousand discs describe a c
 much thinner than they are wide.
 """
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import torch
 from torch import Tensor
 from torch.linalg import vecdot
@@ -24,40 +27,93 @@ _LARGE_SHEET = 0.01  # As a share of all area.
 
 def enclosing_normals(points: Tensor, around: Neighborhoods, sheets: Sheets) -> Tensor:
     """[N, 3] outward unit normals of [N, 3] points in the working frame and in Hilbert order."""
-    discs = _discs_of(points, sheets.labels, around.noise)
-    areas = _sums(around.areas, discs)
+    rows = _discs_of(points, sheets.labels, around.noise)
+    discs = _Discs.of(rows, points, around, sheets)
+    dipoles, shortfall = discs.enclose()
+    if floor := discs.floor(shortfall):
+        # It would pass for the bottom of a solid, in which whatever stands on it is a cavity.
+        is_floor, upwards = floor
+        dipoles = replace(discs, areas=torch.where(is_floor, 1e-6, 1) * discs.areas).enclose()[0]
+        dipoles[is_floor] = upwards * discs.areas[is_floor, None]
+    normals, loose = sheets.facing(gather(normalize(dipoles, eps=1e-30), rows)), (sheets.labels == 0).nonzero()[:, 0]
+    # Exactly within a plane of points the descent prefers no side.
+    descent = normalize(discs.tree().descent(dipoles)(gather(points, loose)) + 1e-3 * gather(normals, loose))
+    # A point that just missed the sheet around it goes with that.
+    consensus = gather(normals * (sheets.labels > 0)[:, None], gather(around.rows, loose)).mean(1)
+    return normals.index_copy_(
+        0, loose, torch.where(consensus.norm(dim=1, keepdim=True) > 0.5, normalize(consensus), descent)
+    )
 
-    def means(values: Tensor) -> Tensor:
-        return torch.stack([_sums(around.areas * column, discs) / areas for column in values.T], dim=1)
 
-    centers, normals = means(points), normalize(means(sheets.normals))
-    labels = sheets.labels.new_empty(len(areas)).scatter_(0, discs, sheets.labels)
-    labels = labels.unique(return_inverse=True)[1] + (labels.min() > 0)
-    sheet_areas, in_sheet = gather(_sums(areas, labels), labels), labels[:, None] > 0
-    # The other side of a thin wall would pull a large sheet round, and it needs no help from its neighbours.
-    is_large = in_sheet & (sheet_areas[:, None] > _LARGE_SHEET * areas.sum())
-    tree = DiscTree(centers, areas, (areas.sqrt() / 2).clamp_min(2 * around.noise))
+@dataclass(frozen=True)
+class _Discs:
+    """Merged points.
 
-    def constrained(vectors: Tensor) -> Tensor:
-        lengths = gather(_sums(areas * vecdot(vectors, normals), labels), labels) / sheet_areas
-        return torch.where(in_sheet, lengths[:, None] * normals, vectors)
+    Attributes:
+        centers, normals: [D, 3], in Hilbert order. The normals count only within a sheet.
+        areas, radii: [D]. A disc is blurred over its radius.
+        labels: [D] its sheet, from 1, or 0.
+    """
 
-    def winding(vectors: Tensor) -> Tensor:
-        return tree.winding(areas[:, None] * vectors)(centers)
+    centers: Tensor
+    normals: Tensor
+    areas: Tensor
+    radii: Tensor
+    labels: Tensor
 
-    vectors = torch.zeros_like(centers)
-    for _ in range(_NUM_STEPS):
-        shortfall = areas * (0.5 - winding(vectors))
-        step = constrained(tree.repulsion(shortfall)(centers))
-        gain = winding(step)
-        vectors = vectors + step * (shortfall * gain).sum() / (areas * gain * gain).sum().clamp_min(1e-30)
-        descent = normalize(tree.descent(areas[:, None] * vectors)(centers))
-        vectors = torch.where(is_large, vectors, constrained(descent * vectors.norm(dim=1, keepdim=True)))
+    @classmethod
+    def of(cls, rows: Tensor, points: Tensor, around: Neighborhoods, sheets: Sheets) -> Self:
+        """From the [N] disc of each point."""
+        areas = _sums(around.areas, rows)
+        centers, normals = (
+            torch.stack([_sums(around.areas * column, rows) / areas for column in values.T], dim=1)
+            for values in (points, sheets.normals)
+        )
+        labels = sheets.labels.new_empty(len(areas)).scatter_(0, rows, sheets.labels)
+        labels = labels.unique(return_inverse=True)[1] + (labels.min() > 0)
+        return cls(centers, normalize(normals), areas, (areas.sqrt() / 2).clamp_min(2 * around.noise), labels)
 
-    result, loose = sheets.facing(gather(vectors, discs)), (sheets.labels == 0).nonzero()[:, 0]
-    descent = tree.descent(areas[:, None] * vectors)(gather(points, loose))
-    # Exactly within a plane of points nothing prefers a side.
-    return result.index_copy_(0, loose, normalize(descent + 1e-3 * gather(result, loose)))
+    def tree(self) -> DiscTree:
+        return DiscTree(self.centers, self.areas, self.radii)
+
+    def enclose(self) -> tuple[Tensor, Tensor]:
+        """The [D, 3] dipoles, and [D] how far the winding number stays below 1/2."""
+        tree, centers, areas, labels = self.tree(), self.centers, self.areas, self.labels
+        sheet_areas, in_sheet = gather(_sums(areas, labels), labels), labels[:, None] > 0
+        # The other side of a thin wall would pull a large sheet round, and it needs no help from its neighbours.
+        is_large = in_sheet & (sheet_areas[:, None] > _LARGE_SHEET * areas.sum())
+
+        def constrained(vectors: Tensor) -> Tensor:
+            lengths = gather(_sums(areas * vecdot(vectors, self.normals), labels), labels) / sheet_areas
+            return torch.where(in_sheet, lengths[:, None] * self.normals, vectors)
+
+        def winding(vectors: Tensor) -> Tensor:
+            return tree.winding(areas[:, None] * vectors)(centers)
+
+        vectors = torch.zeros_like(centers)
+        for _ in range(_NUM_STEPS):
+            shortfall = 0.5 - winding(vectors)
+            step = constrained(tree.repulsion(areas * shortfall)(centers))
+            gain = winding(step)
+            vectors = vectors + step * (areas * shortfall * gain).sum() / (areas * gain * gain).sum().clamp_min(1e-30)
+            descent = normalize(tree.descent(areas[:, None] * vectors)(centers))
+            vectors = torch.where(is_large, vectors, constrained(descent * vectors.norm(dim=1, keepdim=True)))
+        return areas[:, None] * vectors, shortfall
+
+    def floor(self, shortfall: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The [D] mask and [3] normal of the largest sheet, if it is flat, encloses nothing, and all stands on it."""
+        sheet_areas = _sums(self.areas * (self.labels > 0), self.labels)
+        is_floor = self.labels == sheet_areas.argmax()
+        if sheet_areas.max() < 0.1 * self.areas.sum() or is_floor.all():
+            return None
+        shares, other_shares = (normalize(self.areas * part, p=1, dim=0) for part in (is_floor, ~is_floor))
+        normal = shares @ self.normals
+        heights = (self.centers - shares @ self.centers) @ normal
+        height = other_shares @ heights
+        stands_on_it = height.abs() > max(0.02, 0.9 * float(other_shares @ heights.abs()))
+        if normal.norm() > 0.9 and shares @ shortfall > 0.25 and stands_on_it:
+            return is_floor, normal * height.sign()
+        return None
 
 
 def _sums(values: Tensor, groups: Tensor) -> Tensor:

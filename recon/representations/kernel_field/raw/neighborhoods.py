@@ -56,6 +56,13 @@ class Neighborhoods:
                 break
         return cls(results[0], Planes(*results[2:]), results[1], noise)
 
+    def convexity(self, points: Tensor, normals: Tensor) -> float:
+        """From -1 to 1: how much of the surface's bending is away from its [N, 3] normals, as on a ball."""
+        own = slice(None, None, len(points) // 10_000 + 1)
+        chords, turns = (gather(array, self.rows[own]) - array[own, None] for array in (points, normals))
+        bends = self.areas[own] * (chords * turns).sum((1, 2)) / chords.square().sum((1, 2))
+        return float(bends.sum() / bends.abs().sum().clamp_min(1e-30))
+
     @property
     def are_flat(self) -> Tensor:
         """[N] whether the plane fits, as far as the noise allows."""
@@ -67,6 +74,11 @@ def nearest(points: Tensor, queries: Tensor, k: int, stride: int = 1) -> tuple[T
     thinned = points[::stride]
     distances, rows = NeighborTree(thinned, coherent=True).query(queries, min(k, len(thinned)), coherent=True)
     return distances, rows.mul_(stride)
+
+
+def first_of_repeats(points: Tensor) -> Tensor:
+    """[N] whether each of [N, 3] sorted points differs from the one before."""
+    return torch.nn.functional.pad((points[1:] != points[:-1]).any(1), (1, 0), value=True)
 
 
 def gather(values: Tensor, rows: Tensor) -> Tensor:

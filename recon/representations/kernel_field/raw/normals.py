@@ -6,13 +6,20 @@ from functools import cache
 import torch
 from torch import Tensor
 from torch.linalg import vecdot
-from torch.nn.functional import pad
 
 from cuda_ops.planes import fit_planes
+from recon.errors import ReconError
 from recon.hardware import MemoryBudget
 from recon.representations.kernel_field.limits import require_enough
 from recon.representations.kernel_field.raw.enclosure import enclosing_normals
-from recon.representations.kernel_field.raw.neighborhoods import NUM_NEIGHBORS, Neighborhoods, along, gather, nearest
+from recon.representations.kernel_field.raw.neighborhoods import (
+    NUM_NEIGHBORS,
+    Neighborhoods,
+    along,
+    first_of_repeats,
+    gather,
+    nearest,
+)
 from recon.representations.kernel_field.raw.sheets import Sheets
 from recon.representations.kernel_field.raw.signs import conflict, encloses, outvoted, share_outvoted
 from recon.representations.kernel_field.raw.viewpoints import towards_viewer
@@ -75,16 +82,21 @@ def _on_the_side_of(given: Tensor, estimated: Tensor) -> Tensor:
 
 
 def _estimate(points: Tensor, sensors: Tensor | None, origin: Tensor) -> Tensor:
-    rows = pad((points[1:] != points[:-1]).any(1), (1, 0), value=True).nonzero()[:, 0]  # Without repeats.
+    rows = first_of_repeats(points).nonzero()[:, 0]
     require_enough(len(rows), "distinct points")
     rows = rows[:: len(rows) // _MOST_ORIENTED + 1]
     sample = gather(points, rows)
     around = Neighborhoods.of(sample)
+    if around.planes.are_lines.all():
+        raise ReconError("The points lie along a line, which gives no surface. Check the file's x, y and z columns.")
     sheets = Sheets.of(sample, around)
     directions = towards_viewer(sample, around, sheets, None if sensors is None else gather(sensors, rows), origin)
     if directions is None:
         normals = enclosing_normals(sample, around, sheets)
     else:
+        if (is_unknown := (directions == 0).all(1, keepdim=True)).any():
+            guessed = _on_the_side_of(directions, enclosing_normals(sample, around, sheets))
+            directions = torch.where(is_unknown, guessed, directions)
         loose = (sheets.labels == 0).nonzero()[:, 0]
         normals = outvoted(sample, sheets.facing(directions), loose, gather(around.rows, loose), around.noise)
     log.info(f"Estimated normals, facing {'out of the solid' if directions is None else 'the scanner'}.")

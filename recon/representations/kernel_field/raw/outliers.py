@@ -6,7 +6,7 @@ from torch.linalg import vecdot
 
 from cuda_ops.neighbors import NeighborTree
 from cuda_ops.planes import Planes, fit_planes
-from recon.representations.kernel_field.raw.neighborhoods import NUM_NEIGHBORS, gather
+from recon.representations.kernel_field.raw.neighborhoods import NUM_NEIGHBORS, first_of_repeats, gather
 
 _COMPANY = 4  # A point is lonely if fewer others are near it.
 _NEAR = 2.5  # Times the usual distance to the point that is `_COMPANY` rows away; about five spacings.
@@ -24,8 +24,10 @@ def find_outliers(points: Tensor) -> Tensor:
     if len(points) < 4 * NUM_NEIGHBORS:
         return suspects
     steps = torch.linalg.vector_norm(points[_COMPANY:] - points[:-_COMPANY], dim=1)
-    sample = steps[:: len(steps) // 10_000 + 1]
-    near = _NEAR * sample[sample > 0].median()
+    # Repeats are no company. Some scanners store all missed returns as one point.
+    if steps.min() == 0 and not (is_first := first_of_repeats(points)).all():
+        return gather(find_outliers(points[is_first]), is_first.cumsum(0) - 1)
+    near = _NEAR * steps[:: len(steps) // 10_000 + 1].median()
     is_long = torch.nn.functional.pad(steps > near, (_COMPANY, _COMPANY), value=True)
     rows = (is_long[:-_COMPANY] & is_long[_COMPANY:]).nonzero()[:, 0]
     if not len(rows):

@@ -23,7 +23,7 @@ def towards_viewer(
         points: [N, 3] in the working frame.
         around, sheets: Theirs.
         sensors: [N, 3] as the file gives them, NaN where it does not.
-        origin: [3] that of the input's frame, where a scanner on a tripod usually stands.
+        origin: [3] that of the input's frame, where a depth camera or a scanner on a tripod usually stands.
     """
     probes = (around.are_flat | (sheets.labels > 0)).nonzero()[:, 0]
     probes = probes[:: len(probes) // _NUM_PROBES + 1]
@@ -41,17 +41,19 @@ def towards_viewer(
         return None
     if origin.norm() < 10:
         directions = normalize(origin - points)
-        if _thins_out_from(origin, points, around) and sees_all(directions, directions):
+        shows_an_object = origin.norm() > 1 and around.convexity(points, sheets.facing(directions)) > 0.2
+        if (shows_an_object or _thins_out_from(origin, points, around)) and sees_all(directions, directions):
             return directions
-    normals = sheets.normals[probes]
-    dominant = torch.linalg.eigh(normals.T @ normals)[1][:, -1]
-    bulge = vecdot(points[probes] - points[probes].mean(0), normals) @ (normals @ dominant)
-    for direction in (
-        points.new_tensor([0, 0, 1]),
-        dominant if bulge >= 0 else -dominant,
-    ):  # Terrain is seen from above.
-        if sees_all(points - (points @ direction)[:, None] * direction, direction.expand_as(points)):
-            return direction.expand_as(points)
+    up, normals = points.new_tensor([0, 0, 1]), sheets.normals[probes]
+    for direction in (up, torch.linalg.eigh(normals.T @ normals)[1][:, -1]):
+        directions = direction.expand_as(points)
+        if sees_all(points - (points @ direction)[:, None] * direction, directions):
+            # Terrain is seen from above, whatever its shape.
+            return (
+                directions
+                if direction is up or around.convexity(points, sheets.facing(directions)) > 0
+                else -directions
+            )
     return None
 
 
@@ -70,7 +72,9 @@ def _is_one_layer(
     labels = gather(sheets.labels, rows)
     in_other_sheet = (labels > 0) & (labels != sheets.labels[probes, None])  # As on the far side of a thin wall.
     hidden = (heights > torch.where(in_other_sheet, 0.1, 0.6) * around.planes.widths[probes, None]).float().mean(1)
-    areas = around.areas[probes]
+    areas, cosines = around.areas[probes], vecdot(normals, directions[probes]).abs()
     areas = areas.clamp_max(areas.quantile(0.995))
-    seen = areas * vecdot(normals, directions[probes]).abs()
-    return bool((seen * hidden).sum() < _MOST_HIDDEN * seen.sum() and seen.sum() > _LEAST_FACING * areas.sum())
+    # By area, a sparse back shows; by count, a dense object on a wide floor does.
+    hides = any(seen @ hidden > _MOST_HIDDEN * seen.sum() for seen in (areas * cosines, cosines))
+    wraps_round = (vecdot(sheets.facing(directions)[probes], directions[probes]) < -0.5).float().mean() > 0.02
+    return bool(areas @ cosines > _LEAST_FACING * areas.sum() and not hides and not wraps_round)
