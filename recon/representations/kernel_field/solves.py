@@ -17,7 +17,6 @@ _NUM_BLENDED = 4
 # In spacings from the nearest centre: where patches begin to extrapolate, and how much farther they fade out.
 _TRUSTED, _TRUSTED_IF_OPEN, _FADE = 1.5, 3.0, 1.5
 _SCALE_STEP = 3.0  # Between the spacings of two scales.
-_OPEN_SPREAD = 0.25  # Of the winding number over the surface.
 _WINDING_DOUBT = 0.15  # A winding number this close to the surface's own does not tell the side.
 
 
@@ -57,9 +56,11 @@ class SharedSolves:
         # 1/2 on a closed surface, 0 on a flat sheet, and -1/2 on the walls of a room.
         numbers = self._winding(_few(finest.centers))
         self._surface_winding = numbers.median()
-        # On an open surface it varies from place to place, and would put dents between the samples.
-        varies = (numbers - self._surface_winding).abs().quantile(0.9) > _OPEN_SPREAD
-        self._trusted = _TRUSTED_IF_OPEN if varies else _TRUSTED
+        # On an open surface it is small or varies from place to place, and would put dents between the samples.
+        spread = (numbers - self._surface_winding).abs().quantile(0.9)
+        encloses = ((numbers.abs() - 0.5).abs() < 0.25).float().mean() > 0.6  # Even if it has inner faces.
+        is_open = not encloses and (spread > 0.25 or self._surface_winding.abs() < 0.15)
+        self._trusted = _TRUSTED_IF_OPEN if is_open else _TRUSTED
 
     def __call__(self, queries: Tensor) -> Tensor:
         """[Q, 3] in the working frame, neighbours close together -> [Q] values, negative inside; not distances."""

@@ -26,9 +26,9 @@ def conflict(points: Tensor, normals: Tensor) -> float:
     slopes = vecdot(normalize(points[own] - points[others]), normals[own] - normals[others]) / 2
     slopes = slopes[slopes.abs() < 0.2]
     # Across a thin wall they all point away from each other, and across a gap at each other. By mistake they do both.
-    return 2 * float(
-        torch.minimum((slopes >= 0).sum(), (slopes <= 0).sum()) / (cosines.abs() > 0.85).sum().clamp_min(1)
-    )
+    count = 2 * int(torch.minimum((slopes >= 0).sum(), (slopes <= 0).sum()))
+    share = count / max(int((cosines.abs() > 0.85).sum()), 1)
+    return share if count > 50 or share > 0.1 else 0.0  # A sparse cloud has a few by chance.
 
 
 def outvoted(points: Tensor, normals: Tensor, free: Tensor, rows: Tensor, noise: float = 0.0) -> Tensor:
