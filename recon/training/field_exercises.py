@@ -45,7 +45,8 @@ class Exercise:
 
     @classmethod
     def of(cls, field: KernelField, rows: Tensor, targets: Targets) -> Self:
-        return cls(field, field.fitted_cloud(_cell_size(field), rows), targets)
+        piece = OrientedCloud.of_sorted(field.points[rows], field.normals[rows])
+        return cls(field, field.fitted_cloud(_cell_size(field), piece), targets)
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,13 @@ class KernelField(nn.Module):
         points, normals, colors: [N, 3] as `to_working_frame` returns them.
         log_gains: [3] learnt factors; see `Regression`. Zero leaves the settings as they are.
         corrector: If one was learnt, a `Corrector` of the fitted points.
+        has_fitted_normals: Whether the normals were computed from the points, and so share their noise.
     """
 
     points: Tensor
     normals: Tensor
     colors: Tensor | None
+    has_fitted_normals: bool = False
 
     def __init__(self, points: Tensor, normals: Tensor, colors: Tensor | None, settings: FieldSettings) -> None:
         super().__init__()
@@ -40,9 +42,9 @@ class KernelField(nn.Module):
     def regression(self, cell_size: float) -> Regression:
         return Regression.choose(self.settings, self.survey, cell_size, self.log_gains)
 
-    def fitted_cloud(self, cell_size: float, rows: Tensor | slice = slice(None)) -> OrientedCloud:
-        """The given rows as merged and smoothed points, for a mesh with cells of this side."""
-        cloud = OrientedCloud.of_sorted(self.points[rows], self.normals[rows])
+    def fitted_cloud(self, cell_size: float, piece: OrientedCloud | None = None) -> OrientedCloud:
+        """The points, or a piece of them, merged and smoothed for a mesh with cells of this side."""
+        cloud = OrientedCloud.of_sorted(self.points, self.normals) if piece is None else piece
         if self.settings.consolidate:
             return consolidate(cloud, self.survey, cell_size, self.settings.search)
         return replace(cloud, weights=cloud.points.new_ones(len(cloud)))

@@ -59,7 +59,7 @@ class SharedSolves:
         # On an open surface it is small or varies from place to place, and would put dents between the samples.
         spread = (numbers - self._surface_winding).abs().quantile(0.9)
         encloses = ((numbers.abs() - 0.5).abs() < 0.25).float().mean() > 0.6  # Even if it has inner faces.
-        is_open = not encloses and (spread > 0.25 or self._surface_winding.abs() < 0.15)
+        is_open = not encloses and (spread > 0.25 or numbers.abs().quantile(0.25) < 0.1)
         self._trusted = _TRUSTED_IF_OPEN if is_open else _TRUSTED
 
     def __call__(self, queries: Tensor) -> Tensor:

@@ -101,12 +101,18 @@ def _estimate(points: Tensor, sensors: Tensor | None, origin: Tensor) -> Tensor:
         normals = outvoted(sample, sheets.facing(directions), loose, gather(around.rows, loose), around.noise)
     log.info(f"Estimated normals, facing {'out of the solid' if directions is None else 'the scanner'}.")
 
-    if around.noise > 0.2 * around.areas.median().sqrt():
-        around = Neighborhoods.of(sample, 2 * NUM_NEIGHBORS, least_width=3)  # More points, but nearer, blur less.
-    for _ in range(2):
-        batches = zip(*(array.split(_BATCH_SIZE) for array in (sample, normals, around.rows)), strict=True)
-        normals = torch.cat([_refitted(sample, normals, *batch) for batch in batches])
+    normals = refit_normals(sample, normals, around)
     return normals if len(sample) == len(points) else gather(normals, nearest(sample, points, 1)[1][:, 0])
+
+
+def refit_normals(points: Tensor, normals: Tensor, around: Neighborhoods) -> Tensor:
+    """[N, 3] normals that are fitted to distinct points in Hilbert order. The old ones only tell the sides apart."""
+    if around.noise > 0.2 * around.areas.median().sqrt():
+        around = Neighborhoods.of(points, 2 * NUM_NEIGHBORS, least_width=3)  # More points, but nearer, blur less.
+    for _ in range(2):
+        batches = zip(*(array.split(_BATCH_SIZE) for array in (points, normals, around.rows)), strict=True)
+        normals = torch.cat([_refitted(points, normals, *batch) for batch in batches])
+    return normals
 
 
 def _refitted(points: Tensor, normals: Tensor, own_points: Tensor, own_normals: Tensor, rows: Tensor) -> Tensor:
