@@ -48,7 +48,7 @@ def reconstruct(
         sensors: [N, 3] the place from which each point was measured, which tells the side that it faces.
         device: cpu or cuda. By default the GPU, if there is one.
         memory_gb: The most that the work may take on the device. By default all that it has.
-        **settings: Any of `FieldSettings` and `MeshingSettings`, such as `kernel` or `trim`.
+        **settings: Any of `FieldSettings` and `MeshingSettings`, such as `kernel`, `boundary` or `deviations=True`.
 
     Returns:
         The mesh, in the frame and unit of the points.
@@ -61,6 +61,7 @@ def reconstruct(
     >>> round(mesh.vertices.max().item(), 1), len(mesh.vertices) - len(mesh.faces) // 2
     (5.0, 2)
     """
+    settings.setdefault("deviations", False)  # They would add a fifth to the time, which a run hardly notices.
     for_meshing = {name: settings.pop(name) for name in MeshingSettings.model_fields if name in settings}
     meshing, field_settings = MeshingSettings(resolution=resolution, **for_meshing), FieldSettings(**settings)
     target = choose_device(device or "auto")
