@@ -39,6 +39,8 @@ class PaperTable:
         }
         if "data.root" not in by_key:
             raise ReconError("Say where the dataset is, with data.root=ROOT. docs/datasets describes each layout.")
+        if "hydra.sweep.dir" in by_key:
+            raise ReconError("A table chooses its own hydra.sweep.dir. Give its folder with --out=FOLDER.")
         if "data.scene" not in by_key:
             root = Path(planned_jobs([by_key["data.root"]])[0].typed["data.root"]).expanduser()
             scenes = benchmarks()[self.scenes].scenes or _test_shapes(root)
@@ -114,7 +116,7 @@ def _sweep(command: Callable[[], None], overrides: list[str], folder: Path) -> b
     return True
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
     tables = paper_tables()
     listing = "\n".join(f"  {name:<28}{table.about}" for name, table in tables.items())
     parser = argparse.ArgumentParser(
@@ -125,11 +127,10 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--config-dir", help="a config folder of your own")
     parser.add_argument("--images", action="append", default=[], metavar="KEY=VALUE", help="an override of eval.py")
     parser.add_argument("overrides", nargs="*", help="of train.py")
-    options = parser.parse_intermixed_args(arguments)
-    table, typed = (
-        tables[options.name],
-        options.overrides + [f"--config-dir={options.config_dir}"] * bool(options.config_dir),
-    )
+    options = parser.parse_intermixed_args()
+    table, typed = tables[options.name], options.overrides
+    if options.config_dir:
+        typed.append(f"--config-dir={options.config_dir}")
     if table.images is not None:
         table = replace(table, images=[*table.images, *options.images])
     try:
