@@ -37,6 +37,14 @@ def as_integers(values: Value) -> Value:
 
 
 @qd.func
+def as_floats(values: Value) -> Value:
+    """The inverse of `as_integers`."""
+    shifted = values | 0x4B000000
+    floats = qd.Vector([qd.bit_cast(shifted[lane], qd.f32) for lane in range(values.n)]) - 8388608.0
+    return qd.select(floats > 0, floats, 0.0)  # Keeps fast maths from putting off the subtraction.
+
+
+@qd.func
 def decay(t: Value) -> Value:
     """exp(-t) for t >= 0, to float32 rounding, levelling off at exp(-60). `qd.exp` would leave the registers."""
     power = qd.min(t, 60.0) * -1.4426950408889634

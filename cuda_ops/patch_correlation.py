@@ -28,7 +28,7 @@ def _taps(window: Window, radius: int, device: torch.device) -> Tensor:
 
 
 @qd.func
-def _correlate(w: Value, x: Value, y: Value, xx: Value, yy: Value, xy: Value, epsilon: qd.f32) -> Value:
+def correlate(w: Value, x: Value, y: Value, xx: Value, yy: Value, xy: Value, epsilon: qd.f32) -> Value:
     """The ZNCC from weighted sums, and (a, b, c) such that its derivative in a sample's y is weight (a + b x + c y)."""
     share = 1 / qd.max(w, 1e-12)
     mean_x, mean_y = x * share, y * share
@@ -95,7 +95,7 @@ def _planar(
                     ig, igx, igy = ig + i * s, igx + i * (s * x), igy + i * (s * y)
                     jg, jgx, jgy = jg + j * s, jgx + j * (s * x), jgy + j * (s * y)
 
-            zncc, a, b, c = _correlate(sw, sx, sy, sxx, syy, sxy, epsilon)
+            zncc, a, b, c = correlate(sw, sx, sy, sxx, syy, sxy, epsilon)
             scale = weight * inverse_depth
             by_x, by_y = scale * (a * ig + b * igx + c * igy), scale * (a * jg + b * jgx + c * jgy)
             tilted = by_x * tilt_x + by_y * tilt_y
@@ -207,7 +207,7 @@ def _windowed(
     lanes: Static,
     results: Floats,
 ) -> None:
-    """Writes the four results of `_correlate`, one image after another. All images are padded by the radius."""
+    """Writes the four results of `correlate`, one image after another. All images are padded by the radius."""
     for packet in range(count):
         radius = taps.shape[0] >> 1
         column, row = locate(packet, width, radius, lanes)
@@ -223,7 +223,7 @@ def _windowed(
                     w = load(valid, at, lanes) * (taps[across] * taps[down])
                     sw, sx, sy = sw + w, sx + w * x, sy + w * y
                     sxx, syy, sxy = sxx + w * x * x, syy + w * y * y, sxy + w * x * y
-            zncc, a, b, c = _correlate(sw, sx, sy, sxx, syy, sxy, epsilon)
+            zncc, a, b, c = correlate(sw, sx, sy, sxx, syy, sxy, epsilon)
             store(results, first, own * zncc)
             store(results, first + width * height, own * (a - (b + c) * level))
             store(results, first + 2 * width * height, own * b)

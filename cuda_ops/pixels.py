@@ -34,20 +34,20 @@ def ramp(first: qd.i32, lanes: Static) -> Value:
 
 
 @qd.func
-def _small(index: Value) -> Value:
+def small(index: Value) -> Value:
     """The same index. Told that it cannot overflow, the compiler joins neighbouring accesses into one."""
     return index & 0x3FFFFFFF
 
 
 @qd.func
 def load(image: Array, first: qd.i32, lanes: Static) -> Value:
-    at = _small(first)
+    at = small(first)
     return qd.Vector([image[at + lane] for lane in range(lanes)])
 
 
 @qd.func
 def store(image: Array, first: qd.i32, values: Value) -> None:
-    at = _small(first)
+    at = small(first)
     for lane in qd.static(range(values.n)):
         image[at + lane] = values[lane]
 
@@ -55,7 +55,7 @@ def store(image: Array, first: qd.i32, values: Value) -> None:
 @qd.func
 def load_triples(image: Array, first: qd.i32, lanes: Static) -> Value:
     """The three channels of a packet in an [H, W, 3] image."""
-    at = _small(3 * first)
+    at = small(3 * first)
     return (
         qd.Vector([image[at + 3 * lane] for lane in range(lanes)]),
         qd.Vector([image[at + (3 * lane + 1)] for lane in range(lanes)]),
@@ -65,7 +65,7 @@ def load_triples(image: Array, first: qd.i32, lanes: Static) -> Value:
 
 @qd.func
 def store_triples(image: Array, first: qd.i32, x: Value, y: Value, z: Value) -> None:
-    at = _small(3 * first)
+    at = small(3 * first)
     for lane in qd.static(range(x.n)):
         image[at + 3 * lane] = x[lane]
         image[at + (3 * lane + 1)] = y[lane]
@@ -85,7 +85,7 @@ def bilinear(image: Array, width: qd.i32, height: qd.i32, x: Value, y: Value) ->
     left = qd.floor(qd.min(qd.max(x, 0.0), qd.f32(width - 2)))
     top = qd.floor(qd.min(qd.max(y, 0.0), qd.f32(height - 2)))
     corner = as_integers(top) * width + as_integers(left)
-    at, below = [_small(corner[lane]) for lane in range(x.n)], [_small(corner[lane] + width) for lane in range(x.n)]
+    at, below = [small(corner[lane]) for lane in range(x.n)], [small(corner[lane] + width) for lane in range(x.n)]
     a = qd.Vector([image[at[lane]] for lane in range(x.n)])
     b = qd.Vector([image[at[lane] + 1] for lane in range(x.n)])
     c = qd.Vector([image[below[lane]] for lane in range(x.n)])

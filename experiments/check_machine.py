@@ -2,7 +2,7 @@
 
     python -m experiments.check_machine [--output FILE] [--backend cpu|cuda|vulkan] [--only ops kernel_field]
 
-It needs no network, no outside data and no Hydra, and takes under ten minutes.
+It needs no network and no outside data, and each part takes under ten minutes.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -19,6 +20,7 @@ import torch
 
 import recon
 from cuda_ops import runtime
+from experiments.check_photo_models import TRAININGS, check_tessellation, check_training
 from experiments.measuring import in_own_process, machine, noisy_samples, surface_error, timed
 from recon.data.shapes import ribbed_knot
 from recon.files import write_json
@@ -39,29 +41,20 @@ KERNEL_FIELD_RUNS: dict[str, tuple[int, float, int, dict[str, Any], float]] = {
 }
 
 
-def check_ops(backend: str) -> dict[str, Any]:
+def check_ops(backend: str, scratch: Path) -> dict[str, Any]:
     """Run every test that takes a device."""
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.xml")
-        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--backends={backend}", f"--junitxml={report}"]
-        tests = [
-            "tests/cuda_ops",
-            "tests/losses",
-            "tests/meshing",
-            "tests/representations",
-            "tests/test_reconstruction.py",
-            "-m",
-            "on_device",
-        ]
-        status = subprocess.run([*command, *tests], cwd=ROOT, check=False).returncode
-        cases = ElementTree.parse(report).iter("testcase") if report.exists() else []
+    report = scratch / "report.xml"
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--backends={backend}", f"--junitxml={report}"]
+    tests = [f"tests/{name}" for name in ("cuda_ops", "losses", "meshing", "representations", "test_reconstruction.py")]
+    status = subprocess.run([*command, *tests, "-m", "on_device"], cwd=ROOT, check=False).returncode
+    cases = ElementTree.parse(report).iter("testcase") if report.exists() else []
     outcomes = {
         f"{case.get('classname')}.{case.get('name')}": next((part.tag for part in case), "passed") for case in cases
     }
     return {"ok": status == 0, "tests": outcomes}
 
 
-def check_kernel_field(backend: str) -> dict[str, Any]:
+def check_kernel_field(backend: str, scratch: Path) -> dict[str, Any]:
     results = {}
     for name, run in KERNEL_FIELD_RUNS.items():
         if backend != "vulkan" or run[0] <= 1000:  # Software Vulkan copies every array at each launch.
@@ -92,7 +85,12 @@ def _time_kernel_field(
     return {"ok": error <= largest_error, **timings, "error_x1000": error, "faces": len(mesh.faces), "peak_gb": memory}
 
 
-PARTS: dict[str, Callable[[str], dict[str, Any]]] = {"ops": check_ops, "kernel_field": check_kernel_field}
+PARTS: dict[str, Callable[[str, Path], dict[str, Any]]] = {
+    "ops": check_ops,
+    "kernel_field": check_kernel_field,
+    "tessellation": check_tessellation,
+    **{name: partial(check_training, name) for name in TRAININGS},
+}
 
 
 def main() -> None:
@@ -104,10 +102,11 @@ def main() -> None:
     device = "cuda" if arguments.backend == "cuda" else "cpu"
     # Asked in another process, so that this one holds no GPU memory while the runs measure theirs.
     report = {**machine(), "backend": arguments.backend, "device": in_own_process(describe, choose_device(device))}
-    for name in arguments.only:
-        result, seconds = timed(lambda: PARTS[name](arguments.backend))  # noqa: B023
-        report[name] = {**result, "seconds": seconds}
-        write_json(arguments.output, report)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.only:
+            result, seconds = timed(partial(PARTS[name], arguments.backend, Path(scratch)))
+            report[name] = {**result, "seconds": seconds}
+            write_json(arguments.output, report)
     failed = [name for name in arguments.only if not report[name]["ok"]]
     print(f"Written to {arguments.output}")
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

@@ -31,14 +31,10 @@ def degraded(disparity: np.ndarray, is_hit: np.ndarray, rng: np.random.Generator
     return rng.uniform(0.5, 2) * (low * rng.uniform(0.8, 1.2) + (high - low) * relative)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("scene", "mesh", "folder"):
-        parser.add_argument(name, type=Path)
-    arguments = parser.parse_args()
-    scene, mesh = DataSource(path=arguments.scene).load(0), read_geometry(arguments.mesh)
+def write_maps(scene_path: Path, mesh_path: Path, folder: Path) -> None:
+    scene, mesh = DataSource(path=scene_path).load(0), read_geometry(mesh_path)
     if not (isinstance(scene, PhotoScene) and isinstance(mesh, Mesh)):
-        parser.error("give a scene of photos, and then a mesh")
+        raise SystemExit("Give a scene of photos, and then a mesh.")
     scene, rng = scene.normalised(), np.random.default_rng(0)
     vertices = torch.from_numpy(scene.to_world.inverse()(mesh.vertices)).float()
     tree = TriangleTree(vertices, torch.from_numpy(mesh.faces))
@@ -47,9 +43,11 @@ def main() -> None:
         lengths = rays.norm(dim=-1)
         distances, faces = tree.cast_rays(torch.from_numpy(view.camera.center).float(), rays / lengths[..., None])
         disparity = degraded((lengths / distances).numpy(), (faces >= 0).numpy(), rng)
-        with write_whole((arguments.folder / view.name).with_suffix(".npy")) as file:
+        with write_whole((folder / view.name).with_suffix(".npy")) as file:
             np.save(file, disparity.astype(np.float32))
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs=3, type=Path, metavar="PATH")
+    write_maps(*parser.parse_args().paths)

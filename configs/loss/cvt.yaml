@@ -10,6 +10,10 @@ mask:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.mask_error
   weight: [5, 0.1]
+backdrop: # Ours, for photos without masks.
+  _target_: recon.losses.term.LossTerm
+  function: recon.losses.sites.backdrop_opacity
+  weight: 10.0
 structure:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.structural_dissimilarity

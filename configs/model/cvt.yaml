@@ -12,15 +12,17 @@ model:
 
   # Photos
   megapixels: ${by_preset:{standard:0.5,fine:2.0,paper:null}} # Photos are halved until the bounds cover no more.
-  doublings: ${by_preset:{draft:[0.15,0.6],standard:[0.08,0.5],fine:[0.05,0.2,0.55],paper:[0.2,0.4,0.6]}} # When their size doubles. Ours.
+  stereo_megapixels: ${by_preset:{standard:0.13,fine:0.5}} # Of each photo, cropped to its mask, for the start.
+  doublings: ${by_preset:{draft:[0.1,0.6],standard:[0.05,0.4],fine:[0.03,0.15,0.5],paper:[0.2,0.4,0.6]}} # When their size doubles. Ours.
   crop_margin: ${by_preset:{standard:0.05,paper:null}} # Render only this far around a mask. null renders it all.
+  max_rays: ${by_preset:{draft:100000,standard:160000,fine:1000000,paper:null}} # A larger photo gives a window a step, around a random site.
   pairs_per_step: ${by_preset:{standard:1,paper:2}} # Of a view and one of its neighbours.
   num_neighbors: 8 # To draw that one from. Ours.
 
   # Sites
-  start: ${by_preset:{standard:stereo,paper:sphere}} # Or hull: stereo is the masks' hull with its hollows carved. Without masks, a sphere.
-  first_sites: ${by_preset:{draft:20000,standard:30000,fine:50000,paper:200000}}
-  last_sites: ${by_preset:{draft:120000,standard:400000,fine:1500000,paper:4000000}}
+  start: ${by_preset:{standard:stereo,paper:sphere}} # The surface that PatchMatch finds, or a sphere.
+  first_sites: ${by_preset:{draft:60000,standard:100000,fine:400000,paper:200000}}
+  last_sites: ${by_preset:{draft:120000,standard:300000,fine:1500000,paper:4000000}}
   grading: ${by_preset:{standard:0.6,paper:0.0}} # How cell size grows with distance, in the first and the split sites.
   growth: ${by_preset:{standard:split,paper:pixels}} # Split the largest seen cells, or add sites at random pixels.
   error_focus: 0.25 # Split cells are smaller by this power of their squared error.
@@ -32,10 +34,11 @@ model:
 
   # The field
   stencil_size: ${by_preset:{standard:16,paper:32}} # Sites that each one is smoothed over.
-  smoothing: ${by_preset:{standard:0.5,paper:0.4}} # The Gaussian's width, over the farthest one's distance. Ours.
+  smoothing: ${by_preset:{standard:0.35,paper:0.4}} # The Gaussian's width, over the farthest one's distance. Ours.
+  unmet_weight: ${by_preset:{standard:0.05,paper:1}} # What the regularisers count for at cells far from a step's rays.
   exact_gradients: ${by_preset:{standard:true,paper:false}} # Correct the smoothing, so that it keeps planes.
   unit: ${by_preset:{standard:cell,paper:frame}} # Of the sharpness and the SDF's rate: a cell at the surface, or the frame.
-  sharpness: ${by_preset:{standard:[2,4.5],paper:[10,30,60,120,240]}}
+  sharpness: ${by_preset:{standard:[3,4.5],paper:[10,30,60,120,240]}}
   reciprocal: ${by_preset:{standard:false,paper:true}} # Rays also lose light as they leave the surface.
   shading_moves_surface: true # Let the gradient of a colour reach the normal that it was shaded with.
   probe_side: ${by_preset:{standard:4,paper:32}} # Cells a side. A power of two is fastest.
@@ -47,7 +50,7 @@ model:
   # Adam. The paper gives only [0.025, 0.001], so the rates of the decoder and the curves, and the betas, are ours.
   betas: [0.9, 0.99]
   learning_rates:
-    sdf: ${by_preset:{standard:[0.15,0.15,0.12,0.08,0.005],paper:[0.0125,0.0005]}}
+    sdf: ${by_preset:{standard:[0.01,0.15,0.15,0.15,0.13,0.12,0.1,0.08,0.04,0.005],paper:[0.0125,0.0005]}}
     features: ${by_preset:{standard:[0.05,0.05,0.05,0.04,0.002],paper:[0.025,0.001]}}
     probes: ${by_preset:{standard:[0.02,0.015,0.0002],paper:[0.025,0.001]}}
     environment: ${by_preset:{standard:0.03,paper:[0.025,0.001]}}
@@ -56,4 +59,4 @@ model:
     curves: ${by_preset:{standard:[0,0,0,0,0.001,0.0005],paper:[0.0025,0.0001]}}
 
 trainer:
-  max_steps: ${by_preset:{draft:800,standard:2000,fine:2000,paper:10000}}
+  max_steps: ${by_preset:{draft:400,standard:800,fine:2000,paper:10000}}

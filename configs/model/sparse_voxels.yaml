@@ -16,14 +16,16 @@ model:
 
   # Photos
   megapixels: ${by_preset:{standard:0.6,fine:2.2,paper:0.6}} # Photos are halved until the bounds cover no more.
-  doublings: ${by_preset:{standard:[0.2,0.45],paper:[]}} # Training starts on smaller photos, which double at these times.
-  max_rays: ${by_preset:{draft:40000,standard:140000,fine:600000,paper:null}} # A larger photo gives only every n-th row and column a step.
+  stereo_megapixels: ${by_preset:{standard:0.13,fine:0.5}} # Of each photo, cropped to its mask, for the start.
+  doublings: ${by_preset:{standard:[0.1],paper:[]}} # Training starts on smaller photos, which double at these times.
+  max_rays: ${by_preset:{draft:40000,standard:140000,fine:300000,paper:null}} # A larger photo gives only every n-th row and column a step.
   train_on_masks: ${by_preset:{standard:true,paper:false}} # Model only what masks show. Otherwise they serve only the fusion.
   crop_margin: ${by_preset:{standard:0.03,paper:null}} # Around the mask, as a share of its longer side.
   pairs_per_step: 1
   num_neighbors: 8 # A view's partner is drawn from so many.
 
   # The octree
+  start: ${by_preset:{standard:stereo,paper:fog}} # On the surface that PatchMatch finds, or from fog alone.
   unit: ${by_preset:{standard:null,paper:0.5}} # In sides of the bounds. null is the cameras' median distance from their middle.
   near: ${by_preset:{standard:0.04,paper:0.02}} # In units.
   density_scale: ${by_preset:{standard:1000,paper:100}} # The optical depth of a unit at density 1.
@@ -46,7 +48,7 @@ model:
   split_until: 0.75
   split_share: ${by_preset:{standard:0.5,paper:0.05}} # Of all leaves, at most, each time.
   split_pixels: ${by_preset:{standard:3,paper:2}} # Only a leaf that is wider in some photo is split.
-  max_leaves: ${by_preset:{draft:[4e4,15e4],standard:[5e4,4e5],fine:[2e5,4e6],paper:1e7}} # Until split_until.
+  max_leaves: ${by_preset:{draft:[1e5,15e4],standard:[2e5,4e5],fine:[1e6,4e6],paper:1e7}} # Until split_until.
 
   # Steps
   two_steps: ${by_preset:{standard:false,paper:true}} # Take a second step on each view, as follows.
@@ -81,4 +83,4 @@ meshing:
     least_weight: 0.05 # That a point needs. A view's weight is the cosine of that angle.
 
 trainer:
-  max_steps: ${by_preset:{draft:600,standard:1200,fine:6000,paper:40000}}
+  max_steps: ${by_preset:{draft:300,standard:700,fine:3000,paper:40000}}

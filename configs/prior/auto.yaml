@@ -1,7 +1,7 @@
-# draft and standard download nothing. fine takes the Small weights (Apache-2.0), and paper the Large ones, which are
-# for non-commercial use only (CC BY-NC 4.0).
+# Only paper has a prior: Depth Anything's Large weights, which are for non-commercial use only (CC BY-NC 4.0). The other
+# presets start from stereo, and download nothing.
 defaults:
   - depth_anything
   - _self_
 
-network: ${by_preset:{standard:null,fine:depth-anything/Depth-Anything-V2-Small-hf,paper:depth-anything/Depth-Anything-V2-Large-hf}}
+network: ${by_preset:{standard:null,paper:depth-anything/Depth-Anything-V2-Large-hf}}

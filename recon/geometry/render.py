@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import grid_sample, normalize
 
 from cuda_ops.blending import Hits, blend
 from recon.geometry.camera import Camera
@@ -45,3 +46,13 @@ class Render:
     def median_depth(self) -> Tensor:
         """[H, W] where half the light is gone, without a gradient. For a sharp surface that is `z_depth`."""
         return self.z_depth.detach()
+
+
+def as_seen_by(part: Camera, whole: Camera, image: Tensor) -> Tensor:
+    """[H, W] of an [h, w] image that spans one camera's view, for a cropped or resized copy of that camera."""
+    x, y = (
+        image.new_tensor(2 * (slopes * whole.focal[k] + whole.principal_point[k]) / whole.size[k] - 1)
+        for k, slopes in enumerate(part.ray_slopes())
+    )
+    grid = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1)[None]
+    return grid_sample(image[None, None], grid, padding_mode="border", align_corners=False)[0, 0]

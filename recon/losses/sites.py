@@ -24,6 +24,7 @@ class SiteField:
         raw_sdf, features: [N] and [N, 4], before smoothing.
         planes: [N, 4] the smoothed SDF's gradient and value.
         probes: [S, S, S, ...] the nodes of the light probes.
+        backdrops: For each view, [H, W] which pixels show something beyond the bounds. Empty if that is unknown.
     """
 
     sites: Tensor
@@ -34,6 +35,7 @@ class SiteField:
     planes: Tensor
     probes: Tensor
     stencil: Stencil
+    backdrops: tuple[Tensor, ...] = ()
 
 
 def centroidal(prediction: PhotoPrediction) -> Tensor | None:
@@ -42,6 +44,15 @@ def centroidal(prediction: PhotoPrediction) -> Tensor | None:
     if field.targets is None:
         return None
     return ((field.sites - field.targets).square() / field.radii[:, None]).sum() / len(field.sites)
+
+
+def backdrop_opacity(prediction: PhotoPrediction) -> Tensor | None:
+    """The opacity of pixels that show something beyond the bounds. Without it, walls grow at the rim to paint that."""
+    field: SiteField = prediction.field
+    if not field.backdrops:
+        return None
+    pairs = zip(prediction.views, field.backdrops, strict=True)
+    return prediction.mean((1 - view.render.transmittance) * backdrop for view, backdrop in pairs)
 
 
 def sdf_smoothness(prediction: PhotoPrediction, *, floor: float = 0.005) -> Tensor:

@@ -6,14 +6,16 @@ import torch
 from torch import Tensor
 
 from cuda_ops.voronoi import biased_centroids
-from recon.losses.prediction import PhotoPrediction
+from recon.geometry.render import as_seen_by
+from recon.losses.prediction import ComparedView, PhotoPrediction
 from recon.losses.sites import SiteField
 from recon.representations.cvt.growth import add_at_pixels, moved, note_errors, split_largest
 from recon.representations.cvt.model import Cvt
+from recon.representations.gradients import scale_gradient
 from recon.schedule import value_at
 from recon.training.cvt_method import CvtMethod
 from recon.training.optimizer_state import follow_parameters
-from recon.training.photo_data_module import PhotoBatch
+from recon.training.photo_data_module import PhotoBatch, PosedPhoto
 from recon.training.photo_learner import PhotoLearner, compare
 
 _MEMORY = 0.7  # What each round of growth keeps of the errors before it.
@@ -39,26 +41,49 @@ class CvtLearner(PhotoLearner):
         model = self.representation
         model.sharpness = self.method.sharpness_at(self.progress, model)
         planes = model.planes()
+        groups = list(map(self._windows, batch.groups))
         # The paper weighs sums over pixels against sums over sites. This makes our means weigh the same.
-        gain = sum(photo.rgb[..., 0].numel() for group in batch.groups for photo in group) / len(planes)
+        gain = sum(photo.rgb[..., 0].numel() for group in groups for photo in group) / len(planes)
         pairs = []
-        for group in batch.groups:
+        for group in groups:
             first, second = (compare(photo, model.render(photo.camera, photo.index, planes, gain)) for photo in group)
             pairs += [(first, second), (second, first)]
         if self.method.growth == "split" and self.progress < self.method.grow_between[1]:
             note_errors(model, first.render, first.rgb, first.mask)
         self._planes, self._render = planes.detach(), pairs[0][0].render
-        field = SiteField(
-            model.sites,
-            model.voronoi.radii,
-            self._targets(),
-            model.sdf,
-            model.features,
-            planes,
-            model.probes,
-            model.stencil,
-        )
-        return PhotoPrediction(tuple(view for view, _ in pairs), tuple(pairs), field)
+        views = tuple(view for view, _ in pairs)
+        sdf, features, planes = self._weighted_by_use(views, model.sdf, model.features, planes)
+        backdrops = tuple(map(self._backdrop, views)) if len(model.backdrops) else ()
+        cells = model.sites, model.voronoi.radii, self._targets(), sdf, features, planes
+        field = SiteField(*cells, model.probes, model.stencil, backdrops)
+        return PhotoPrediction(views, tuple(pairs), field)
+
+    def _windows(self, group: tuple[PosedPhoto, ...]) -> tuple[PosedPhoto, ...]:
+        """At most `max_rays` of each photo, around one site. Sites crowd where the scene needs the most work."""
+        model, most = self.representation, self.method.max_rays
+        if most is None or max(photo.rgb[..., 0].numel() for photo in group) <= most:
+            return group
+        rows = torch.randint(len(model.sites), (64,), generator=self.generator(), device=self.device)
+        points = model.sites.detach()[rows].cpu().numpy()
+        framing = sum(photo.camera.sees(points) * 1 for photo in group)
+        return tuple(photo.window(points[framing.argmax()], most) for photo in group)
+
+    def _backdrop(self, view: ComparedView) -> Tensor:
+        model = self.representation
+        return as_seen_by(view.render.camera, model.scene.views[view.index].camera, model.backdrops[view.index].float())
+
+    def _weighted_by_use(self, views: tuple[ComparedView, ...], *tensors: Tensor) -> list[Tensor]:
+        """The same [N, ...] values, with smaller gradients at the cells that these views say nothing about.
+
+        Otherwise a crevice that two photos of fifty see would be smoothed at every step, and corrected at few.
+        """
+        if self.method.unmet_weight == 1:
+            return list(tensors)
+        neighbors = self.representation.stencil.neighbors
+        weights = torch.full_like(self.representation.sdf, self.method.unmet_weight)
+        for view in views:
+            weights.index_fill_(0, neighbors.index_select(0, view.render.hits.met).view(-1).long(), 1)
+        return [scale_gradient(tensor, weights.view(-1, *[1] * (tensor.ndim - 1))) for tensor in tensors]
 
     def _is_due(self, interval: float) -> bool:
         return (self.global_step + 1) % max(round(interval), 1) == 0

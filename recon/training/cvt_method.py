@@ -25,13 +25,14 @@ if TYPE_CHECKING:
 SiteCount = Annotated[int, Field(ge=64, le=20_000_000)]
 
 _BYTES_PER_SITE = 900
-_GRID_SIDE = 96  # Of the signed distances that training starts from.
 
 
 class CvtMethod(PhotoMethod, CvtSettings):
     """configs/model/cvt.yaml describes each setting."""
 
-    start: Literal["stereo", "hull", "sphere"]
+    start: Literal["stereo", "sphere"]
+    max_rays: PositiveInt | None
+    unmet_weight: Fraction
     first_sites: SiteCount
     last_sites: SiteCount
     growth: Literal["split", "pixels"]
@@ -62,20 +63,17 @@ class CvtMethod(PhotoMethod, CvtSettings):
         return value_at(self.sharpness, progress) / self.unit_length(model)
 
     def build(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> Cvt:
-        import torch
-
-        from recon.data.photos.solids import hull_distances, sphere_distances
+        from recon.data.photos.solids import ball
         from recon.representations.cvt.model import Cvt
         from recon.representations.cvt.seeding import seed_sites
 
         budget.require(self.last_sites * _BYTES_PER_SITE, f"{self.last_sites:,} sites", "Lower model.last_sites")
-        if self.start == "sphere" or not scene.has_masks:
-            distances = sphere_distances(scene, _GRID_SIDE)
-        else:
-            distances = hull_distances(scene, _GRID_SIDE, stereo=device if self.start == "stereo" else None)
-        grid = torch.from_numpy(distances).to(device, torch.float32)
-        box = grid.new_tensor(np.stack([scene.bounds.lower, scene.bounds.upper]))
-        model = Cvt(scene, self, *seed_sites(grid, box, self.first_sites, self.grading))
+        solid = self.stereo_solid(scene, device) if self.start == "stereo" else ball(scene.bounds, device)
+        sites, sizes = seed_sites(solid.box, solid.demand(200_000), self.first_sites, self.grading)
+        model = Cvt(scene, self, sites, solid.distances(sites, sizes))
+        model.first_sizes = sizes
+        if solid.maps and not scene.has_masks:
+            model.backdrops = solid.backdrops()
         model.measure_cells()
         model.sharpness = self.sharpness_at(0, model)
         return model

@@ -1,5 +1,6 @@
 """Feeding photos to a Lightning module, a few views and their neighbours a step."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -32,6 +33,18 @@ class PosedPhoto:
 
     def to(self, device: torch.device) -> Self:
         return replace(self, rgb=self.rgb.to(device), mask=None if self.mask is None else self.mask.to(device))
+
+    def window(self, point: np.ndarray, max_pixels: int) -> Self:
+        """A part of at most so many pixels, as square and as well centred on a [3] point as the photo allows."""
+        camera = self.camera
+        short = min(*camera.size, math.isqrt(max_pixels))
+        size = np.minimum(camera.size, max_pixels // short)
+        size[np.argmin(camera.size)] = short
+        first = (camera.project(point)[0] - size / 2).clip(0, camera.size - size).astype(int)
+        (left, top), (width, height) = first.tolist(), size.tolist()
+        part = slice(top, top + height), slice(left, left + width)
+        camera = replace(camera, principal_point=camera.principal_point - first, size=(width, height))
+        return replace(self, camera=camera, rgb=self.rgb[part], mask=None if self.mask is None else self.mask[part])
 
 
 @dataclass(frozen=True, eq=False)

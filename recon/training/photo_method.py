@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+    from recon.data.photos.solids import Solid
     from recon.hardware import MemoryBudget
     from recon.representations.photo_model import PhotoModel
 
 _FEWEST_PIXELS = 64 * 64  # Of the bounds in a photo. Coarser levels show too little to learn from.
+_FEWEST_VIEWS = 2  # One camera alone cannot tell how far a surface is.
 _SMALLEST_PIECE = 1e-3  # As a share of the mesh's area.
 
 
@@ -30,6 +32,7 @@ class PhotoMethod(Method):
     """The files in configs/model describe each setting."""
 
     megapixels: PositiveFloat | None
+    stereo_megapixels: PositiveFloat
     doublings: tuple[Fraction, ...]
     crop_margin: NonNegativeFloat | None
     pairs_per_step: PositiveInt
@@ -61,6 +64,13 @@ class PhotoMethod(Method):
         scene = data.normalised()
         return self.build(scene, device, budget), scene.to_world.inverse()
 
+    def stereo_solid(self, scene: PhotoScene, device: torch.device) -> Solid:
+        """The shape that classical stereo finds."""
+        from recon.data.photos.solids import carve
+        from recon.data.photos.stereo import stereo_depths
+
+        return carve(scene, stereo_depths(scene, 1e6 * self.stereo_megapixels, device), device)
+
     def final_level(self, scene: PhotoScene) -> int:
         """How many times the photos are halved at the end of the run."""
         if self.megapixels is None:
@@ -89,11 +99,13 @@ class PhotoMethod(Method):
             if not settings.keep_unseen:
                 import torch
 
-                painted, faces = without_vertices(torch.cat([vertices, colors], dim=1), faces, views_seen == 0)
+                painted, faces = without_vertices(
+                    torch.cat([vertices, colors], dim=1), faces, views_seen < _FEWEST_VIEWS
+                )
                 vertices, colors = painted[:, :3], painted[:, 3:].byte()
         if not len(faces):
             raise ReconError(
-                f"Training found no surface within the bounds {scene.bounds}. Check that the cameras and masks "
+                "Training found no surface within the bounds. Check that the cameras and masks "
                 "belong to these photos, or set data.bounds."
             )
         return Mesh(frame.inverse()(vertices.cpu().numpy()), faces.cpu().numpy(), colors.cpu().numpy())

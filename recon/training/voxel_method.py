@@ -41,6 +41,7 @@ class SecondStep(Settings):
 class VoxelMethod(PhotoMethod, VoxelSettings):
     """configs/model/sparse_voxels.yaml describes each setting."""
 
+    start: Literal["stereo", "fog"]
     prior: DepthPrior
     benchmark: Literal["dtu", "tnt"]
     max_rays: PositiveInt | None
@@ -75,10 +76,16 @@ class VoxelMethod(PhotoMethod, VoxelSettings):
 
     def build(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> PhotoModel:
         from recon.representations.sparse_voxels.model import SparseVoxels
+        from recon.representations.sparse_voxels.seeding import refine_around
 
         self._require(8**self.initial_level * (1 + self.shell_leaves), budget, "Lower model.initial_level")
+        self._require(max(self.max_leaves), budget, "Lower model.max_leaves")
         model = SparseVoxels(scene, self, device, budget)
         model.match_background()
+        if self.start == "stereo":
+            solid, count = self.stereo_solid(scene, device), len(model.leaves) + round(self.max_leaves[0])
+            leaves = refine_around(model.leaves, model.root_edge, *solid.demand(200_000)[:2], count)
+            model.start_on_surface(leaves, solid.distances, solid.colors)
         return model
 
     def blank(self, state: dict[str, Any], scene: Any, device: torch.device, budget: MemoryBudget) -> PhotoModel:
@@ -92,7 +99,6 @@ class VoxelMethod(PhotoMethod, VoxelSettings):
         return densities(representation, frame.scale)
 
     def learner(self, representation: Any, losses: dict[str, LossTerm], seed: int) -> Learner:
-        self._require(max(self.max_leaves), representation.budget, "Lower model.max_leaves")
         disparities = self.prior.disparities(representation.scene.views, representation.leaves.device.type)
         from recon.training.voxel_learner import VoxelLearner
 

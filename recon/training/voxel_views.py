@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from recon.geometry import Camera
-from recon.geometry.render import Render
+from recon.geometry.render import Render, as_seen_by
 from recon.losses.prediction import ComparedView, brightness
 from recon.representations.sparse_voxels.render import VoxelRender
 from recon.training.photo_data_module import PosedPhoto
@@ -50,14 +49,4 @@ class VoxelView(ComparedView):
 
     @cached_property
     def disparity(self) -> Tensor | None:
-        if self.prior is None:
-            return None
-        (whole, disparity), own = self.prior, self.cast.camera
-        x, y = (
-            disparity.new_tensor(2 * (ray * whole.focal[k] + whole.principal_point[k]) / whole.size[k] - 1)
-            for k, ray in enumerate(own.ray_slopes())
-        )
-        grid = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1)[None]
-        return torch.nn.functional.grid_sample(disparity[None, None], grid, padding_mode="border", align_corners=False)[
-            0, 0
-        ]
+        return None if self.prior is None else as_seen_by(self.cast.camera, *self.prior)

@@ -82,7 +82,9 @@ def test_held_out_views_are_rendered_well(trained, tmp_path):
 def test_tensorboard_shows_the_training(trained):
     events = EventAccumulator(str(trained[0] / "tensorboard")).Reload()
     losses = json.loads((trained[0] / "run.json").read_text())["config"]["loss"]
-    expected = {f"loss/{name}" for name, term in losses.items() if term["weight"]}
+    expected = {f"loss/{name}" for name, term in losses.items() if term["weight"]} - {
+        "loss/backdrop"
+    }  # These photos have masks.
     assert set(events.Tags()["scalars"]) >= expected | {"psnr/training", "psnr/held_out", "model/sites", "seconds/step"}
     for name in ("color", "normal", "depth", "error"):
         assert events.Images(f"render/{name}")[-1].step == 240

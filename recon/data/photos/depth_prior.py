@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _WAY_ROUND = (
     "Or train without it, with prior=none, or on your own maps, with prior=folder prior.path=FOLDER. "
-    "The presets fine, which is the default on a GPU, and paper ask for it."
+    "preset=paper asks for it."
 )
 _LONGEST_SIDE = 1024  # Larger maps are shrunk, as all are held at once.
 _SHORT_SIDE, _PATCH_SIDE = 518, 14  # What Depth Anything was trained on.

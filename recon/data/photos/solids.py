@@ -1,63 +1,192 @@
-"""Shapes for a model to start from, as [X, Y, Z] signed distances at the centres of cells that fill the bounds."""
+"""Shapes for a model to start from, in the working frame."""
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from scipy.ndimage import distance_transform_edt, gaussian_filter
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d, embedding_bag, grid_sample, normalize, pad
 
+from cuda_ops.depth_votes import add_votes
+from cuda_ops.hilbert import hilbert_order
+from cuda_ops.neighbors import NeighborTree
+from cuda_ops.pinhole import pack_camera
 from recon.data.photos.bounds import MAX_SILHOUETTES, EmptyHullError, Masks, grid_centers
-from recon.data.photos.neighbors import neighbor_views
-from recon.data.photos.pyramid import crop_to_mask, resize
-from recon.data.photos.stereo import NUM_NEIGHBORS, is_seen_through, rough_depths
+from recon.data.photos.depth_map import DepthMap
 from recon.errors import ReconError
-from recon.geometry import Bounds, Camera, Photo, PhotoScene
+from recon.geometry import Bounds, PhotoScene
 
-_SILHOUETTE_SIDE = 400
-_STEREO_SIDE = 128
+_GRID_CELLS = 700_000
+_NUM_POINTS = 1_000_000  # Kept of the depth maps.
+_NUM_NEAREST = 16
+_SIDE = 160  # Of a backdrop.
+_HIDDEN_VOTES = 0.5  # What it counts that a place is hidden. One view that sees through it counts 1.
+_GRID_VOTES = 0.5  # What the grid counts beside the depth maps.
+_UNSEEN_SHARE = 0.12  # Of the demand for cells.
+_FLATNESS = 0.01  # What a plane demands, beside a bend.
 
 
-def sphere_distances(scene: PhotoScene, side: int) -> np.ndarray:
-    """A ball in the middle of the bounds. The grid has `side` cells along their longest side."""
-    lower, upper = scene.bounds.lower, scene.bounds.upper
-    centers = grid_centers(lower, upper, _grid_shape(scene.bounds, side))
-    return np.linalg.norm(centers - (lower + upper) / 2, axis=-1) - 0.35 * (upper - lower).min()
+@dataclass(frozen=True, eq=False)
+class Solid:
+    """A coarse closed shape, and depth maps that place its surface exactly where they show it.
 
-
-def hull_distances(scene: PhotoScene, side: int, stereo: torch.device | None = None) -> np.ndarray:
-    """The masks' visual hull, in a grid with `side` cells along the bounds' longest side.
-
-    Args:
-        stereo: A device on which to also carve out the hollows that no silhouette shows.
+    Attributes:
+        box: [2, 3] its lower and upper corner.
+        grid: [X, Y, Z] signed distances, negative inside, at the centres of cells that fill the box.
+        seen: [P, 9] as `DepthMap.sample` gives them, in the box.
     """
-    bounds, shape = scene.bounds, _grid_shape(scene.bounds, side)
-    chosen = tuple(scene.views[index] for index in np.random.default_rng(0).permutation(len(scene.views)))
-    scene = replace(scene, views=chosen[:MAX_SILHOUETTES])
-    with ThreadPoolExecutor(4) as pool:
-        photos = list(pool.map(lambda view: _shrunk(view.camera, view.read_photo(), _SILHOUETTE_SIDE), scene.views))
-    cell, centers = (bounds.upper - bounds.lower) / shape, grid_centers(bounds.lower, bounds.upper, shape)
-    try:
-        is_inside = Masks([(camera, photo.mask >= 64) for camera, photo in photos]).hull(centers, cell.max() / 2)
-    except EmptyHullError:
-        raise ReconError("No point in the bounds is inside the masks. Check data.bounds and the masks.") from None
-    if stereo is not None:
-        photos = [_shrunk(*crop_to_mask(*pair, margin=0.05), _STEREO_SIDE) for pair in photos]
-        tolerance = 2 * cell.max()
-        depths = rough_depths(photos, neighbor_views(scene, NUM_NEIGHBORS), bounds, tolerance, stereo)
-        is_inside[is_inside] = ~is_seen_through(centers[is_inside], [camera for camera, _ in photos], depths, tolerance)
-    padded = np.pad(is_inside, 1)
+
+    box: Tensor
+    grid: Tensor
+    maps: Sequence[DepthMap]
+    seen: Tensor
+
+    @cached_property
+    def _tree(self) -> NeighborTree:
+        return NeighborTree(self.seen[:, :3])
+
+    def distances(self, points: Tensor, sizes: Tensor) -> Tensor:
+        """[N] signed distances of [N, 3] points, for cells of [N] sizes. A few sizes away they are rough."""
+        coordinates = (2 * (points - self.box[0]) / (self.box[1] - self.box[0]) - 1).flip(1)[None, None, None]
+        coarse = grid_sample(self.grid[None, None], coordinates, padding_mode="border", align_corners=False).flatten()
+        if len(self.seen) < _NUM_NEAREST:
+            return coarse
+        bands = 1.2 * sizes
+        sums, near, through, _, _ = _votes(points, bands, self.maps).T
+        weights = near + through + _GRID_VOTES
+        fused = (sums + through * bands + _GRID_VOTES * coarse.clamp(-bands, bands)) / weights
+        fused = coarse.where((near < 0.25 * weights) & (coarse * fused.sign() > fused.abs()), fused)
+        # Averaging depth maps thickens what is thin, and fills crevices. The nearest points' planes do neither.
+        distances, rows = self._tree.query(points, _NUM_NEAREST)
+        local = _height_above(points, self.seen, rows)
+        return local.where((distances[:, -1] < 2 * bands) & ((local > 0) | (through < near + 1)), fused)
+
+    def colors(self, points: Tensor) -> Tensor:
+        """[N, 3] in 0..1, of the seen surface nearest to [N, 3] points."""
+        if len(self.seen) < 4:
+            return torch.full_like(points, 0.5)
+        return embedding_bag(self._tree.query(points, 4)[1], self.seen[:, 6:].contiguous())
+
+    def backdrops(self) -> Tensor:
+        """[V, S, S] whether each map, stretched to a square, shows something that lies beyond the box."""
+        squares = []
+        for each in self.maps:
+            center, rays = map(
+                self.box.new_tensor, (each.camera.center, each.camera.resized((_SIDE, _SIDE)).ray_directions())
+            )
+            exits = ((self.box[:, None, None] - center) / rays).amax(dim=0).amin(dim=-1)
+            squares.append(-adaptive_max_pool2d(-each.z_depth[None], _SIDE)[0] > exits.clamp_min(0))
+        return torch.stack(squares)
+
+    def demand(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Where cells are wanted: most where many pixels show the surface, and where it bends.
+
+        Returns:
+            [N, 3] surface points, about `count` of them seen; their [N] shares, which sum to 1; and the [N] area that
+            each stands for.
+        """
+        cell = (self.box[1] - self.box[0]) / self.box.new_tensor(self.grid.shape)
+        points = self.box[0] + cell * ((self.grid.abs() < cell.max() / 2).nonzero() + 0.5)
+        shares, areas = points.new_ones(len(points)), (cell.mean() ** 2).expand(len(points))
+        seen = self.seen[:: len(self.seen) // count + 1].contiguous()
+        if len(seen) >= 2 * _NUM_NEAREST:
+            own = seen[:, :3].contiguous()
+            distances, rows = NeighborTree(own).query(own, 2 * _NUM_NEAREST)
+            radii = distances[:, -1].clamp_min(1e-5)
+            normals = normalize(embedding_bag(rows, seen[:, 3:6].contiguous()))
+            bends = (own[rows] @ normals[..., None]).std(dim=(1, 2)) / radii
+            radii = radii.clamp_max(4 * radii.median())  # Strays stand for little.
+            # The radius evens out half of the crowding of the pixels.
+            demand = (_FLATNESS + bends) * radii
+            shares = torch.cat(
+                [shares * _UNSEEN_SHARE / max(len(shares), 1), demand * (1 - _UNSEEN_SHARE) / demand.sum()]
+            )
+            points, areas = torch.cat([points, own]), torch.cat([areas, math.pi * radii.square() / rows.shape[1]])
+        return points, shares / shares.sum(), areas
+
+
+def ball(bounds: Bounds, device: torch.device) -> Solid:
+    """In the middle of the bounds."""
+    offsets = _centers(bounds) - (bounds.lower + bounds.upper) / 2
+    box = _box(bounds, device)
+    grid = box.new_tensor(np.linalg.norm(offsets, axis=-1) - 0.35 * (bounds.upper - bounds.lower).min())
+    return Solid(box, grid, (), box.new_empty(0, 9))
+
+
+def carve(scene: PhotoScene, maps: Sequence[DepthMap], device: torch.device) -> Solid:
+    """What lies behind the depth maps and within the masks."""
+    bounds, box, centers = scene.bounds, _box(scene.bounds, device), _centers(scene.bounds)
+    share = _NUM_POINTS / max(sum(int(each.is_surface.sum()) for each in maps), 1)
+    seen = torch.cat([each.sample(share) for each in maps])
+    seen = seen[((seen[:, :3] > box[0]) & (seen[:, :3] < box[1])).all(dim=1)]
+    seen = seen[hilbert_order(seen[:, :3].contiguous())] if len(seen) else seen
+
+    cell = (bounds.upper - bounds.lower) / centers.shape[:3]
+    is_inside = _hull(maps, centers, cell.max() / 2) if scene.has_masks else np.ones(centers.shape[:3], bool)
+    points, band = box.new_tensor(centers[is_inside]), cell.max()
+    sums, _, through, hidden, unknown = _votes(points, points.new_full((len(points),), band), maps).T
+    # Without masks, a pixel that has no depth is as a rule sky or a plain backdrop.
+    leaning = torch.ones_like(hidden) if scene.has_masks else (hidden - unknown - 0.1) / (hidden + unknown + 0.1)
+    if len(seen) >= _NUM_NEAREST:
+        # Where no camera looks, the nearest surface goes on, in place of its shadow.
+        unsure = (through < 2).nonzero()[:, 0]
+        planes = _merged(seen, band)
+        rows = NeighborTree(planes[:, :3]).query(points[unsure], min(8, len(planes)))[1]
+        leaning[unsure[_height_above(points[unsure], planes, rows) > 0]] = -1
+    is_inside[is_inside] = (sums / band + through < _HIDDEN_VOTES * leaning).cpu().numpy()
+    if not is_inside.any():
+        raise ReconError(
+            "The photos agree on no surface within the bounds. Check that the cameras and masks belong to "
+            "these photos and that neighbouring photos overlap, or set data.bounds."
+        )
+    # Ground and walls go on beyond the bounds.
+    padded = np.pad(is_inside, 1) if scene.has_masks or is_inside.all() else np.pad(is_inside, 1, "edge")
     inside, outside = distance_transform_edt(padded, cell), distance_transform_edt(~padded, cell)
     distances = np.where(padded, cell.min() / 2 - inside, outside - cell.min() / 2)
-    return gaussian_filter(distances, 0.8)[1:-1, 1:-1, 1:-1]
+    return Solid(box, box.new_tensor(gaussian_filter(distances, 0.8)[1:-1, 1:-1, 1:-1]), maps, seen)
 
 
-def _grid_shape(bounds: Bounds, side: int) -> tuple[int, ...]:
+def _height_above(points: Tensor, oriented: Tensor, rows: Tensor) -> Tensor:
+    """[N] the mean signed distance of [N, 3] points from the planes of [N, K] rows of [P, 6+] points and normals."""
+    normals = oriented[:, 3:6]
+    planes = torch.cat([normals, -(oriented[:, :3] * normals).sum(1, keepdim=True)], dim=1)
+    return (embedding_bag(rows, planes) * pad(points, (0, 1), value=1.0)).sum(1)
+
+
+def _merged(rows: Tensor, cell: float) -> Tensor:
+    """The mean of the [P, C] rows whose first three columns fall in each cell of a grid."""
+    keys = (((rows[:, :3] + 1) / cell).long() << rows.new_tensor([40, 20, 0], dtype=torch.int64)).sum(1)
+    ordered, order = keys.sort(stable=True)
+    starts = pad(ordered.diff(), (1, 0), value=1).nonzero()[:, 0]
+    return embedding_bag(order, rows, starts)
+
+
+def _hull(maps: Sequence[DepthMap], centers: np.ndarray, radius: float) -> np.ndarray:
+    chosen = (maps[index] for index in np.random.default_rng(0).permutation(len(maps))[:MAX_SILHOUETTES])
+    try:
+        return Masks([(each.camera, each.z_depth.isfinite().cpu().numpy()) for each in chosen]).hull(centers, radius)
+    except EmptyHullError:
+        raise ReconError("No point in the bounds is inside the masks. Check data.bounds and the masks.") from None
+
+
+def _votes(points: Tensor, bands: Tensor, maps: Sequence[DepthMap]) -> Tensor:
+    """[N, 5] as in `add_votes`."""
+    votes = points.new_zeros(len(points), 5)
+    for each in maps:
+        camera = pack_camera(each.camera.rotation, each.camera.center, each.camera.intrinsics, points.device)
+        add_votes(points, bands, camera, each.z_depth, each.normal.float(), votes)
+    return votes
+
+
+def _centers(bounds: Bounds) -> np.ndarray:
     extent = bounds.upper - bounds.lower
-    return tuple(np.ceil(side * extent / extent.max()).clip(min=4).astype(int))
+    shape = np.ceil(extent * (_GRID_CELLS / extent.prod()) ** (1 / 3)).clip(4, 512).astype(int)
+    return grid_centers(bounds.lower, bounds.upper, tuple(shape))
 
 
-def _shrunk(camera: Camera, photo: Photo, side: int) -> tuple[Camera, Any]:
-    width, height = np.ceil(np.multiply(camera.size, min(side / max(camera.size), 1))).astype(int).tolist()
-    return camera.resized((width, height)), resize(photo, (width, height))
+def _box(bounds: Bounds, device: torch.device) -> Tensor:
+    return torch.tensor(np.stack([bounds.lower, bounds.upper]), dtype=torch.float32, device=device)

@@ -1,72 +1,173 @@
-"""Rough depth maps by plane sweeping, and the space that they show to be empty."""
+"""Depth maps by coarse-to-fine PatchMatch, kept where a neighbouring map confirms them."""
 
+import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
 
-from cuda_ops.plane_sweep import sweep_planes
-from recon.geometry import Bounds, Camera, Photo
+from cuda_ops.patch_match import PatchMatcher, pack_quads
+from cuda_ops.view_pair import mutual_visibility
+from recon.data.photos.depth_map import DepthMap
+from recon.data.photos.flat_holes import fill_flat_holes
+from recon.data.photos.neighbors import neighbor_views
+from recon.data.photos.pyramid import crop_to_mask, level_camera, resize
+from recon.geometry import Camera, PhotoScene, View
 from recon.geometry.camera_pair import camera_pair
+from recon.progress import progress_bar
 
-NUM_NEIGHBORS = 6
-_NUM_PLANES = 96
-_NUM_MATCHED = 4  # Of the neighbours. The better half counts, as the others may not see the point.
-_MIN_SCORE = 0.7
-_MIN_CONFIRMATIONS = 2
+Move = tuple[float, float, float, float]  # See `PatchMatcher.improve`.
+
+_NUM_MATCHED, _NUM_CONFIRMING = 4, 8
+_COARSEST_PIXELS = 1500
+_EPSILON = 2e-5
+_MIN_SCORE = 0.5
+_TOLERANCE = 0.6  # Pixels, for a round trip through two depth maps.
+_MAX_ANGLE = 83.0
+_FLATNESS = 4.0  # Pixel footprints, by which the rim of a hole may miss its plane.
 
 
-def rough_depths(
-    photos: Sequence[tuple[Camera, Photo]],
-    neighbors: np.ndarray,
-    bounds: Bounds,
-    tolerance: float,
-    device: torch.device,
-) -> list[np.ndarray]:
-    """[H, W] z-depths of small photos with masks, and 0 wherever they are in doubt.
+@dataclass(frozen=True, eq=False)
+class _Picture:
+    """A photo at the size at which it is matched.
+
+    Attributes:
+        rgb: [H, W, 3] uint8, at the finest level.
+        gray: [H, W] in 0..1, black outside the mask.
+        wanted: [H, W] 1 within the mask, and 0 elsewhere.
+    """
+
+    camera: Camera
+    rgb: Tensor
+    gray: Tensor
+    wanted: Tensor
+
+    @classmethod
+    def read(cls, view: View, max_pixels: float, device: torch.device) -> Self:
+        camera, photo = crop_to_mask(view.camera, view.read_photo(), margin=0.05)
+        scale = min(math.sqrt(max_pixels / math.prod(camera.size)), 1)
+        width, height = (max(round(scale * length), 2) for length in camera.size)
+        photo = resize(photo, (width, height))
+        rgb = torch.tensor(photo.rgb, device=device)
+        gray = rgb.float() @ torch.full((3,), 1 / 765, device=device)
+        mask = torch.ones_like(gray) if photo.mask is None else torch.tensor(photo.mask, device=device) / 255
+        return cls(camera.resized((width, height)), rgb, gray * mask, (mask > 0.1).float())
+
+    def halved(self, level: int) -> Self:
+        if not level:
+            return self
+        camera, images = level_camera(self.camera, level), torch.stack([self.gray, self.wanted])[None]
+        gray, wanted = interpolate(images, camera.size[::-1], mode="bilinear", antialias=True)[0]
+        return replace(self, camera=camera, gray=gray, wanted=(wanted > 0).float())
+
+
+def stereo_depths(scene: PhotoScene, max_pixels: float, device: torch.device) -> list[DepthMap]:
+    """One map for each of a normalised scene's views, cropped to its mask and shrunk to `max_pixels`."""
+    with ThreadPoolExecutor(4) as pool:
+        pictures = list(pool.map(lambda view: _Picture.read(view, max_pixels, device), scene.views))
+    neighbors = neighbor_views(scene, _NUM_CONFIRMING)
+    num_pixels = np.median([picture.gray.numel() for picture in pictures])
+    levels = range(max(int(math.log(num_pixels / _COARSEST_PIXELS, 4)), 1), -1, -1)
+    pyramid = {level: [picture.halved(level) for picture in pictures] for level in levels}
+    noises = (2 * torch.rand(11, 2**14 + 64, generator=torch.Generator().manual_seed(0)) - 1).to(device)
+    maps = []
+    with progress_bar("Matching photos", "views", len(pictures)) as bar:
+        for index, others in enumerate(neighbors[:, :_NUM_MATCHED]):
+            stages = [[pyramid[level][member] for member in (index, *others)] for level in levels]
+            planes, scores = _match(stages, _inverse_depth_range(scene, pictures[index].camera), noises.roll(index, 0))
+            own = pictures[index]
+            maps.append(DepthMap.of_planes(own.camera, planes, (scores > _MIN_SCORE) & (own.wanted > 0), own.rgb))
+            bar.update()
+    maps = [_confirmed(own, [maps[other] for other in others]) for own, others in zip(maps, neighbors, strict=True)]
+    if not scene.has_masks:
+        return list(map(_filled, maps))
+    return [
+        replace(own, z_depth=own.z_depth.masked_fill(picture.wanted == 0, math.inf))
+        for own, picture in zip(maps, pictures, strict=True)
+    ]
+
+
+def _match(stages: Sequence[Sequence[_Picture]], limits: tuple[float, float], noises: Tensor) -> tuple[Tensor, Tensor]:
+    """The [3, H, W] planes and [H, W] scores of a picture. Each stage has it and its neighbours, larger than before."""
+    least, most = limits
+    planes, scores = noises.new_tensor([(least + most) / 2, 0, 0]).view(3, 1, 1), noises.new_zeros(1, 1)
+    for rank, (own, *others) in enumerate(stages):
+        pairs = [camera_pair(own.camera, other.camera, noises.device) for other in others]
+        matcher = PatchMatcher(own.gray, own.wanted, [pack_quads(other.gray) for other in others], pairs, _EPSILON)
+        baseline = np.mean([np.linalg.norm(own.camera.center - other.camera.center) for other in others])
+        per_pixel = 1 / max(own.camera.focal[0] * baseline, 1 / most)
+        planes, coarse_scores = _enlarged(planes, own.gray.shape), scores
+        for turn, moves in enumerate(_rounds(rank == 0, rank == len(stages) - 1, per_pixel, (most - least) / 2)):
+            planes, scores = matcher.improve(planes, planes.new_tensor(moves), noises[(3 * rank + turn) % len(noises)])
+    # A patch twice as wide may have texture where this one has none.
+    return planes, scores.maximum(interpolate(coarse_scores[None, None], scores.shape)[0, 0] - 0.1)
+
+
+def _inverse_depth_range(scene: PhotoScene, camera: Camera) -> tuple[float, float]:
+    """Where the search starts. Without masks, a pixel may show something far beyond the bounds."""
+    corners = camera.project(scene.bounds.corners())[1]
+    far = max(corners.max(), 1e-3)
+    near = max(corners.min(), far / 20)
+    if scene.points is not None:
+        sample = scene.points.points[:: len(scene.points) // 4096 + 1]
+        if len(framed := camera.project(sample)[1][camera.sees(sample)]) >= 20:
+            near = min(max(corners.min(), 0.7 * np.quantile(framed, 0.01)), far / 1.1)
+    return scene.has_masks / far, 1 / near
+
+
+def _rounds(is_first: bool, is_last: bool, per_pixel: float, spread: float) -> list[list[Move]]:
+    """The moves of each round at one level.
 
     Args:
-        neighbors: [V, K] the views to compare each with, best first.
-        tolerance: Others confirm a depth if theirs are within this distance of it.
+        per_pixel: The change of inverse depth that shifts a point by a pixel in a neighbour.
+        spread: Half the range of inverse depths.
     """
-    grays = [torch.from_numpy(photo.rgb.mean(axis=2) / 255).to(device, torch.float32) for _, photo in photos]
-    depths = []
-    for (camera, photo), gray, others in zip(photos, grays, neighbors, strict=True):
-        corner_depths = camera.project(bounds.corners())[1]
-        far = max(corner_depths.max(), tolerance)
-        z_depths = 1 / torch.linspace(1 / max(corner_depths.min(), far / 10), 1 / far, _NUM_PLANES, device=device)
-        best = second = gray.new_full((), -1.0)
-        for other in others[:_NUM_MATCHED]:
-            pair = camera_pair(camera, photos[other][0], device)
-            scores = sweep_planes(pair, gray, grays[other], z_depths, epsilon=1e-4)
-            best, second = best.maximum(scores), second.maximum(best.minimum(scores))
-        score, plane = (best + second).max(dim=0)
-        assert photo.mask is not None
-        depths.append((z_depths[plane] * (score > 2 * _MIN_SCORE)).cpu().numpy() * (photo.mask > 127))
 
-    confirmed = []
-    for (camera, _), depth, others in zip(photos, depths, neighbors, strict=True):
-        points = camera.center + depth[..., None] * camera.ray_directions()
-        votes = sum(abs(_clearance(points, photos[other][0], depths[other])) < tolerance for other in others)
-        confirmed.append(depth * (votes >= _MIN_CONFIRMATIONS))
-    return confirmed
+    def borrow(x: int, y: int) -> list[Move]:
+        return [(0, 0, 0, 0), (x, y, 0, 0), (-y, x, 0, 0), (-x, -y, 0, 0), (y, -x, 0, 0)]
+
+    def shake(size: float) -> list[Move]:
+        return [(0, 0, size * per_pixel, 0), (0, 0, 0, size), (0, 0, size * per_pixel / 3, size / 3)]
+
+    guess: list[Move] = [(0, 0, spread, 0), (0, 0, spread / 4, 1)]
+    if is_first:
+        offsets = [(1, 0), (2, 2), (5, 0), (1, 1), (3, 0), (1, 0), (2, 2), (1, 0)]
+        return [borrow(*offset) + guess * (3 if turn < 2 else 1) + shake(1) for turn, offset in enumerate(offsets)]
+    if is_last:
+        return [borrow(3, 0) + shake(0.6), borrow(1, 1) + shake(0.3)]
+    return [borrow(4, 0) + guess + shake(1), borrow(2, 2) + shake(0.7), borrow(1, 0) + shake(0.4)]
 
 
-def is_seen_through(
-    points: np.ndarray, cameras: Sequence[Camera], depths: Sequence[np.ndarray], tolerance: float
-) -> np.ndarray:
-    """[N] whether at least two views see past each of [N, 3] points, and more than see a surface there."""
-    past, at = np.zeros((2, len(points)), int)
-    for camera, depth in zip(cameras, depths, strict=True):
-        clearance = _clearance(points, camera, depth)
-        past += clearance >= tolerance
-        at += abs(clearance) < tolerance
-    return past > np.maximum(at, 1)
+def _enlarged(planes: Tensor, shape: torch.Size) -> Tensor:
+    """[3, H, W] planes for a larger image, each from the nearest pixel."""
+    ratio_y, ratio_x = np.divide(planes.shape[1:], shape)
+    y = (torch.arange(shape[0], device=planes.device) + 0.5) * ratio_y
+    x = (torch.arange(shape[1], device=planes.device) + 0.5) * ratio_x
+    inverse_depth, across, down = planes.index_select(1, y.long()).index_select(2, x.long())
+    moved = inverse_depth + across * (x.frac() - 0.5) + down * (y.frac() - 0.5)[:, None]
+    return torch.stack([moved, across * ratio_x, down * ratio_y])
 
 
-def _clearance(points: np.ndarray, camera: Camera, depth: np.ndarray) -> np.ndarray:
-    """[...] how far a depth map lies behind [..., 3] points, or -inf where it says nothing."""
-    pixels, z_depth = camera.project(points)
-    padded = np.pad(depth, 1)
-    found = padded[tuple((pixels[..., axis] + 1).clip(0, camera.size[axis] + 1).astype(int) for axis in (1, 0))]
-    return np.where((found > 0) & (z_depth > 0), found - z_depth, -np.inf)
+def _confirmed(own: DepthMap, others: Sequence[DepthMap]) -> DepthMap:
+    """One confirmation will do. Asking for two removes few errors, and most of each crevice."""
+    votes, normal = torch.zeros_like(own.z_depth), own.normal.float()
+    for other in others:
+        pair = camera_pair(own.camera, other.camera, votes.device)
+        votes += mutual_visibility(pair, own.z_depth, normal, other.z_depth, tolerance=_TOLERANCE, max_angle=_MAX_ANGLE)
+    return replace(own, z_depth=own.z_depth * (votes > 0))
+
+
+def _filled(own: DepthMap) -> DepthMap:
+    inverse_depth = own.z_depth.reciprocal().nan_to_num(posinf=0).cpu().numpy()
+    is_hole, found = fill_flat_holes(inverse_depth, _FLATNESS / own.camera.focal[0])
+    planes = np.zeros((3, *is_hole.shape), np.float32)
+    planes[:, is_hole] = found
+    on_device = torch.from_numpy(planes).to(own.z_depth)
+    fill = DepthMap.of_planes(own.camera, on_device, on_device[0] > 0, own.rgb)
+    normal = fill.normal.where(fill.z_depth[..., None] > 0, own.normal)
+    return replace(own, z_depth=own.z_depth + fill.z_depth, normal=normal)

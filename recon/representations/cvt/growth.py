@@ -9,6 +9,7 @@ from cuda_ops.blending import blend, spread
 from recon.geometry.render import Render
 from recon.representations.cvt.model import Cvt, Sites
 
+_FAITH = 0.7  # In the start's choice of cell sizes: 1 keeps their ratios, and 0 evens them out.
 _SPLIT_OFFSET = 0.3  # Of a cell's size, from its site to each half's.
 
 
@@ -33,7 +34,8 @@ def split_largest(model: Cvt, sites: Sites, planes: Tensor, count: int, generato
     relative_error = errors / (pixels + 1) / (errors.sum() / pixels.sum().clamp_min(1)).clamp_min(1e-12)
     urgency = (0.2 + relative_error) ** model.settings.error_focus
     distances = planes[:, 3].abs() / (planes[:, :3].square() @ planes.new_ones(3)).sqrt().clamp_min(0.1)
-    excess = urgency * (sizes - model.settings.grading * distances) - (pixels == 0) * 10.0
+    excess = (sizes - model.settings.grading * distances) / model.first_sizes**_FAITH
+    excess = urgency * excess - (pixels == 0) * 1e3
     parents = excess.topk(min(count, len(sizes)), sorted=False).indices.sort().values
     directions = torch.randn(len(parents), 3, generator=generator, device=sizes.device)
     offsets = _SPLIT_OFFSET * sizes[parents, None] * torch.nn.functional.normalize(directions)

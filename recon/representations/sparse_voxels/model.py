@@ -1,7 +1,7 @@
 """The octree as a torch module."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 import torch
@@ -14,11 +14,12 @@ from recon.errors import ReconError
 from recon.geometry import Camera, PhotoScene
 from recon.hardware import MemoryBudget
 from recon.representations.photo_model import PhotoModel
-from recon.representations.sparse_voxels.octree import shared_corners
+from recon.representations.sparse_voxels.octree import boxes, shared_corners
 from recon.representations.sparse_voxels.render import Drawing, VoxelRender, scaled
-from recon.representations.sparse_voxels.seeding import seed_leaves
+from recon.representations.sparse_voxels.seeding import corner_places, seed_leaves
 from recon.representations.sparse_voxels.settings import VoxelSettings
 
+_FALL = 3.0  # How many times the density of a start falls by e, across one leaf.
 _LEAST_UNIT = 0.25  # For cameras that stand in the middle of the scene.
 
 
@@ -54,20 +55,58 @@ class SparseVoxels(PhotoModel):
 
         leaves = seed_leaves(cameras, self.near, settings.initial_level, shells, settings.shell_leaves, device)
         if not len(leaves):
-            raise ReconError(f"No camera looks at the bounds {scene.bounds}. Check the cameras, or set data.bounds.")
-        corners, num_corners = shared_corners(leaves)
+            raise ReconError("No camera looks at the bounds. Check the cameras, or set data.bounds.")
         self.register_buffer("leaves", leaves)
-        self.register_buffer("corners", corners)
-        self.register_buffer("scores", torch.zeros(len(leaves), device=device))
-        density = settings.initial_fog * self.unit / settings.density_scale
-        raw = density if density > 1.1 else 1.1 * (1 + math.log(density / 1.1))
-        self.densities = nn.Parameter(self.scores.new_full((num_corners,), raw))
-        self.colors = nn.Parameter(self.scores.new_zeros(len(leaves), 3))
-        self.view_colors = nn.Parameter(self.scores.new_zeros(len(leaves), (settings.degree + 1) ** 2 - 1, 3))
+        self.register_buffer("corners", None)
+        self.register_buffer("scores", None)
+        self.densities, self.colors, self.view_colors = (nn.Parameter(torch.empty(0)) for _ in range(3))
+        self._fill_with_fog(leaves)
         self.exposures = nn.Parameter(self.scores.new_zeros(len(cameras), 4, 3))
         is_learned = settings.background == "learned" and not self.is_masked
         self.background = nn.Parameter(self.scores.new_full((1, 3), float(settings.background == "white")), is_learned)
         self._medium: tuple[Tensor, Medium] | None = None
+
+    def _fill_with_fog(self, leaves: Tensor) -> None:
+        corners, num_corners = shared_corners(leaves)
+        zeros = torch.zeros(len(leaves), device=leaves.device)
+        self.replace_tensors(
+            leaves=leaves,
+            corners=corners,
+            scores=zeros,
+            densities=self._raw(zeros.new_full((num_corners,), self.settings.initial_fog)),
+            colors=zeros.new_zeros(len(leaves), 3),
+            view_colors=zeros.new_zeros(len(leaves), (self.settings.degree + 1) ** 2 - 1, 3),
+        )
+
+    def _raw(self, extinctions: Tensor) -> Tensor:
+        """The raw densities that give these optical depths to a length of 1."""
+        densities = extinctions * (self.unit / self.settings.density_scale)
+        return densities.where(densities > 1.1, 1.1 * (1 + (densities / 1.1).log()))
+
+    @torch.no_grad()
+    def start_on_surface(
+        self,
+        leaves: Tensor,
+        distances: Callable[[Tensor, Tensor], Tensor],
+        colors: Callable[[Tensor], Tensor],
+    ) -> None:
+        """Take these leaves, and make a solid of them within the bounds.
+
+        Args:
+            distances: From [C, 3] corners and their leaves' [C] edges to [C] signed distances.
+            colors: From [N, 3] centres to [N, 3] colours in 0..1.
+        """
+        self._fill_with_fog(leaves)
+        positions, edges = corner_places(leaves, self.corners, len(self.densities), self.root_edge)
+        lower, upper = positions.new_tensor(np.stack([self.scene.bounds.lower, self.scene.bounds.upper]))
+        rows = ((positions >= lower) & (positions <= upper)).all(dim=1).nonzero()[:, 0]
+        depths = -distances(positions[rows], edges[rows]) / edges[rows]
+        # Such a profile takes half the light before the surface.
+        extinctions = (_FALL * math.log(2) * (_FALL * depths).clamp_max(1.5).exp()) / edges[rows]
+        self.densities[rows] = self._raw(extinctions.clamp_min(self.settings.initial_fog))
+        centers = boxes(leaves, self.root_edge)[0]
+        rows = ((centers >= lower) & (centers <= upper)).all(dim=1).nonzero()[:, 0]
+        self.colors[rows] = (colors(centers[rows]) - 0.5) * (2 * math.sqrt(math.pi))
 
     def match_background(self) -> None:
         """Start a learned background at a few photos' median colour. Otherwise fog would make up the difference."""

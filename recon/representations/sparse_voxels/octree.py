@@ -6,7 +6,7 @@ from torch import Tensor
 from cuda_ops.voxel_leaves import MAX_LEVEL
 
 
-def _offsets(like: Tensor) -> Tensor:
+def corner_offsets(like: Tensor) -> Tensor:
     """[8, 3] of a leaf's corners, and of its children."""
     return like.new_tensor([[corner >> 2, corner >> 1 & 1, corner & 1] for corner in range(8)])
 
@@ -42,26 +42,35 @@ def morton_codes(leaves: Tensor) -> Tensor:
     >>> oct(morton_codes(torch.tensor([[0b11 << 14, 0, 0b01 << 14, 2]])).item())
     '0o4500000000000000'
     """
-    x, y, z = leaves[:, :3].long().T
-    codes = torch.zeros_like(x)
-    for bit in range(MAX_LEVEL):
-        codes |= ((x >> bit & 1) << 2 | (y >> bit & 1) << 1 | z >> bit & 1) << 3 * bit
-    return codes
+    bits = leaves[:, :3].T.long()
+    for shift, mask in ((16, 0xFF0000FF), (8, 0xF00F00F00F), (4, 0xC30C30C30C3), (2, 0x249249249249)):
+        bits = (bits | bits << shift) & mask
+    return bits[0] << 2 | bits[1] << 1 | bits[2]
 
 
 def children(leaves: Tensor) -> Tensor:
     """[N, 8, 4] in Morton order."""
-    low = leaves[:, None, :3] + _offsets(leaves) * (_steps(leaves) // 2)[:, None, None]
+    low = leaves[:, None, :3] + corner_offsets(leaves) * (_steps(leaves) // 2)[:, None, None]
     return torch.cat([low, (leaves[:, None, 3:] + 1).expand(-1, 8, 1)], dim=2)
 
 
 def shared_corners(leaves: Tensor) -> tuple[Tensor, int]:
     """The corners, numbered so that equal points share a row whatever their levels, and how many rows there are."""
     digits = torch.tensor([1 << 34, 1 << 17, 1], device=leaves.device)  # A coordinate can be 2^16 itself.
-    keys = (leaves[:, :3] * digits).sum(1, keepdim=True) + _steps(leaves)[:, None] * (_offsets(digits) * digits).sum(1)
+    keys = (leaves[:, :3] * digits).sum(1, keepdim=True) + _steps(leaves)[:, None] * (
+        corner_offsets(digits) * digits
+    ).sum(1)
     ordered, order = keys.view(-1).sort(stable=True)  # On a CPU, several times faster than `unique`.
     ranks = torch.nn.functional.pad(ordered[1:] != ordered[:-1], (1, 0)).cumsum(0, dtype=torch.int32)
     return torch.empty_like(ranks).scatter_(0, order, ranks).view(-1, 8), int(ranks[-1]) + 1
+
+
+def split_leaves(leaves: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
+    """The leaves with children in the place of those of an [N] mask, and the [N'] old row of each."""
+    parents = torch.repeat_interleave(1 + 7 * chosen)
+    new_leaves = leaves.index_select(0, parents)
+    new_leaves[chosen[parents]] = children(leaves[chosen]).view(-1, 4)
+    return new_leaves, parents
 
 
 def split(leaves: Tensor, values: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -74,11 +83,9 @@ def split(leaves: Tensor, values: Tensor, chosen: Tensor) -> tuple[Tensor, Tenso
         The new leaves, their corners, the [C] mean of the values that leaves propose for each corner, and the [N']
         old row of each new leaf.
     """
-    parents = torch.repeat_interleave(1 + 7 * chosen)
-    is_child = chosen[parents]
-    new_leaves, proposals = leaves.index_select(0, parents), values.index_select(0, parents)
-    new_leaves[is_child] = children(leaves[chosen]).view(-1, 4)
-    offsets = _offsets(values)
+    new_leaves, parents = split_leaves(leaves, chosen)
+    is_child, proposals = chosen[parents], values.index_select(0, parents)
+    offsets = corner_offsets(values)
     points = ((offsets[:, None] + offsets) / 2).view(64, 1, 3)
     proposals[is_child] = (values[chosen] @ (1 - (points - offsets).abs()).prod(dim=2).T).view(-1, 8)
     corners, count = shared_corners(new_leaves)

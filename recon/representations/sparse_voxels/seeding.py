@@ -6,9 +6,17 @@ import torch
 from torch import Tensor
 
 from cuda_ops.pinhole import pack_camera
-from cuda_ops.voxel_leaves import tile_spans
+from cuda_ops.voxel_leaves import MAX_LEVEL, tile_spans
 from recon.geometry import Camera
-from recon.representations.sparse_voxels.octree import boxes, central_cube, children, morton_codes, shell
+from recon.representations.sparse_voxels.octree import (
+    boxes,
+    central_cube,
+    children,
+    corner_offsets,
+    morton_codes,
+    shell,
+    split_leaves,
+)
 
 
 def z_depths(centers: Tensor, camera: Camera) -> Tensor:
@@ -53,3 +61,34 @@ def seed_leaves(
             outer, spans = torch.cat([outer[stays], new]), torch.cat([spans[stays], new_spans])
         leaves = torch.cat([leaves, outer])
     return leaves[morton_codes(leaves).argsort()]
+
+
+def refine_around(leaves: Tensor, root_edge: float, points: Tensor, shares: Tensor, count: int) -> Tensor:
+    """Split the leaves that hold the largest [P] shares of [P, 3] points, until there are about `count`."""
+    while (room := (count - len(leaves)) // 7) > 0:
+        codes = morton_codes(leaves)
+        edges = boxes(leaves, root_edge)[1]
+        # Shaken, so that a leaf which the surface only grazes is split as well.
+        shaken = points + (torch.rand_like(points) - 0.5) * edges[_holding(codes, points, root_edge), None] / 2
+        held = _holding(codes, shaken, root_edge).bincount(shares, len(leaves)) * (leaves[:, 3] < MAX_LEVEL)
+        if not held.any():
+            break
+        chosen = torch.zeros_like(held, dtype=torch.bool)
+        chosen[held.topk(min(room, int((held > held.max() / 4).sum()))).indices] = True
+        leaves = split_leaves(leaves, chosen)[0]
+    return leaves
+
+
+def _holding(codes: Tensor, points: Tensor, root_edge: float) -> Tensor:
+    """[P] the rows of the leaves, of these ascending Morton codes, that hold [P, 3] points."""
+    steps = ((points / root_edge + 0.5) * 2**MAX_LEVEL).clamp(0, 2**MAX_LEVEL - 1).int()
+    return (torch.searchsorted(codes, morton_codes(steps), right=True) - 1).clamp_min(0)
+
+
+def corner_places(leaves: Tensor, corners: Tensor, count: int, root_edge: float) -> tuple[Tensor, Tensor]:
+    """The [C, 3] positions of `count` corners, and the [C] edge of the smallest leaf at each."""
+    centers, edges = boxes(leaves, root_edge)
+    rows, steps = corners.view(-1).long(), corner_offsets(centers) - 0.5
+    positions = centers.new_empty(count, 3)
+    positions[rows] = (centers[:, None] + edges[:, None, None] * steps).view(-1, 3)
+    return positions, edges.new_full((count,), root_edge).scatter_reduce_(0, rows, edges.repeat_interleave(8), "amin")

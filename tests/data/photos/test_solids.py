@@ -1,30 +1,77 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 import trimesh
 
-from recon.data.photos.bounds import grid_centers
+from cuda_ops.triangles import TriangleTree
+from recon.data.photos.flat_holes import fill_flat_holes
 from recon.data.photos.generated import Studio, orbit_cameras
-from recon.data.photos.solids import hull_distances
-from recon.geometry import Bounds, Mesh, PhotoScene, View
+from recon.data.photos.solids import carve
+from recon.data.photos.stereo import stereo_depths
+from recon.errors import ReconError
+from recon.geometry import Bounds, Mesh, Photo, PhotoScene, View
+
+CPU = torch.device("cpu")
+BOWL = trimesh.creation.revolve(
+    np.array([[0, -0.3], [0.4, -0.3], [0.5, 0.3], [0.42, 0.3], [0.25, 0], [0, 0]]), sections=48
+)
 
 
 @pytest.fixture(scope="module")
 def bowl():
-    profile = np.array([[0, -0.3], [0.4, -0.3], [0.5, 0.3], [0.42, 0.3], [0.25, 0.0], [0, 0.0]])
-    mesh = trimesh.creation.revolve(profile, sections=48)
-    studio = Studio(Mesh(np.array(mesh.vertices), np.array(mesh.faces)))
+    studio = Studio(Mesh(np.array(BOWL.vertices), np.array(BOWL.faces)))
     photos = [(camera, studio.photograph(camera)) for camera in orbit_cameras(np.zeros(3), 0.6, 48, (128, 112))]
     views = tuple(View("", camera, lambda photo=photo: photo) for camera, photo in photos)
     return PhotoScene(views, (), Bounds(np.array([-0.6, -0.6, -0.4]), np.array([0.6, 0.6, 0.4]), "test"), True)
 
 
-def test_stereo_carves_the_hollow_that_silhouettes_miss_and_nothing_solid(bowl):
-    hull, carved = (hull_distances(bowl, 48, stereo) for stereo in (None, torch.device("cpu")))
-    x, y, z = np.moveaxis(grid_centers(bowl.bounds.lower, bowl.bounds.upper, hull.shape), -1, 0)
-    radius = np.hypot(x, y)
-    hollow, solid = (radius < 0.25) & (abs(z - 0.2) < 0.08), (radius < 0.36) & (abs(z + 0.15) < 0.11)
-    assert (hull[hollow | solid] < 0).all()
-    assert (hull[radius > 0.55] > 0).all()
-    assert (carved[hollow] > 0).mean() > 0.95
-    assert (carved[solid] < 0).all()
+def without_masks(scene, change=lambda rgb: rgb):
+    views = tuple(
+        replace(view, read_photo=lambda view=view: Photo(change(view.read_photo().rgb))) for view in scene.views
+    )
+    return replace(scene, views=views, has_masks=False)
+
+
+@pytest.fixture(scope="module")
+def bare_maps(bowl):
+    return stereo_depths(without_masks(bowl), 1e5, CPU)
+
+
+@pytest.mark.parametrize("masks", [True, False])
+def test_stereo_finds_the_surface_and_the_hollow_that_silhouettes_miss(bowl, bare_maps, masks):
+    solid = carve(bowl, stereo_depths(bowl, 1e5, CPU), CPU) if masks else carve(without_masks(bowl), bare_maps, CPU)
+    truth = TriangleTree(torch.tensor(BOWL.vertices).float(), torch.tensor(BOWL.faces))
+    assert truth.closest(solid.seen[::20, :3].contiguous())[0].median() < 0.004  # A pixel is 0.012.
+    points = (torch.rand(30000, 3) - 0.5) * torch.tensor([1.2, 1.2, 0.8])
+    is_inside = solid.distances(points, torch.full((30000,), 0.02)) < 0
+    radius, z = points[:, :2].norm(dim=1), points[:, 2]
+    assert is_inside[(radius < 0.25) & (abs(z - 0.2) < 0.08)].float().mean() < 0.01
+    assert is_inside[(radius < 0.36) & (abs(z + 0.15) < 0.11)].float().mean() > 0.99
+    assert is_inside[radius > 0.55].float().mean() < 0.005
+
+
+def test_backdrops_are_what_lies_beyond_the_bounds(bowl, bare_maps):
+    scene = without_masks(bowl)
+    upper_half = replace(scene, bounds=replace(scene.bounds, lower=np.array([-0.6, -0.6, 0.1])))
+    whole, part = (carve(each, bare_maps, CPU).backdrops()[0].float().mean() for each in (scene, upper_half))
+    assert whole < 0.005 < 0.05 < part  # From above, the bowl's floor.
+
+
+def test_blank_photos_are_refused(bowl):
+    scene = without_masks(replace(bowl, views=bowl.views[:6]), lambda rgb: rgb * 0 + 90)
+    with pytest.raises(ReconError, match="agree on no surface"):
+        carve(scene, stereo_depths(scene, 1e5, CPU), CPU)
+
+
+def test_holes_are_filled_in_a_plane_but_not_between_two_or_in_the_sky():
+    y, x = np.mgrid[:60, :90]
+    truth = 1 + 0.004 * x + 0.002 * y + 0.3 * (x > 60)
+    holes = np.zeros((60, 90), int)
+    holes[25:40, 10:30], holes[25:40, 50:70], holes[:12] = 1, 2, 3
+    inverse_depth = truth * (holes == 0)
+    inverse_depth[40:, 12:16] *= 1.2  # A post before the first hole's rim.
+    is_filled, planes = fill_flat_holes(inverse_depth, 0.005)
+    assert np.array_equal(is_filled, holes == 1)
+    np.testing.assert_allclose(planes[0], truth[is_filled], atol=1e-3)
