@@ -114,6 +114,19 @@ def test_good_normals_are_kept_even_inwards_or_on_faces_that_touch():
         np.testing.assert_allclose(kept, normals[rows], atol=1e-6)
 
 
+def test_good_normals_are_kept_on_a_wall_as_thin_as_its_noise():
+    points, normals = samples(trimesh.creation.box([1, 1, 0.008]), 3000, noise=0.005)
+    assert share_outward(points, normals, normals) == 1
+
+
+def test_a_lining_that_touches_its_pipe_faces_the_bore():
+    pipe, lining = (trimesh.creation.annulus(*sizes, sections=96) for sizes in ((0.2, 0.35, 1), (0.17, 0.2, 0.9)))
+    points, truth = samples(pipe + lining, 40_000)
+    rows, normals = repaired(points)
+    is_exposed = np.abs(np.linalg.norm((points[rows] @ TILT.T)[:, :2], axis=1) - 0.2) > 0.01
+    assert (np.vecdot(normals, truth[rows]) > 0)[is_exposed].mean() > 0.98
+
+
 def test_repair_can_be_switched_off():
     points, normals = shapes.sphere(2000)
     normals[points[:, 0] > 0.5] *= -1

@@ -17,6 +17,7 @@ from torch.nn.functional import normalize
 
 from cuda_ops.hilbert import hilbert_codes
 from cuda_ops.winding import DiscTree
+from recon.representations.kernel_field.raw.exposure import exposed_sides
 from recon.representations.kernel_field.raw.neighborhoods import Neighborhoods, gather
 from recon.representations.kernel_field.raw.sheets import Sheets
 
@@ -35,6 +36,9 @@ def enclosing_normals(points: Tensor, around: Neighborhoods, sheets: Sheets) -> 
         is_floor, upwards = floor
         dipoles = replace(discs, areas=torch.where(is_floor, 1e-6, 1) * discs.areas).enclose()[0]
         dipoles[is_floor] = upwards * discs.areas[is_floor, None]
+    elif ((sides := discs.exposed_sides()) * vecdot(dipoles, discs.normals) < 0).any():
+        # Faces inside a solid, as between parts that touch, upset the alternation of inside and outside.
+        dipoles = discs.enclose(sides)[0]
     normals, loose = sheets.facing(gather(normalize(dipoles, eps=1e-30), rows)), (sheets.labels == 0).nonzero()[:, 0]
     # Exactly within a plane of points the descent prefers no side.
     descent = normalize(discs.tree().descent(dipoles)(gather(points, loose)) + 1e-3 * gather(normals, loose))
@@ -76,12 +80,10 @@ class _Discs:
     def tree(self) -> DiscTree:
         return DiscTree(self.centers, self.areas, self.radii)
 
-    def enclose(self) -> tuple[Tensor, Tensor]:
-        """The [D, 3] dipoles, and [D] how far the winding number stays below 1/2."""
+    def enclose(self, sides: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The [D, 3] dipoles, and [D] how far the winding number stays below 1/2. Given [D] sides stay, unless 0."""
         tree, centers, areas, labels = self.tree(), self.centers, self.areas, self.labels
         sheet_areas, in_sheet = gather(_sums(areas, labels), labels), labels[:, None] > 0
-        # The other side of a thin wall would pull a large sheet round, and it needs no help from its neighbours.
-        is_large = in_sheet & (sheet_areas[:, None] > _LARGE_SHEET * areas.sum())
 
         def constrained(vectors: Tensor) -> Tensor:
             lengths = gather(_sums(areas * vecdot(vectors, self.normals), labels), labels) / sheet_areas
@@ -90,15 +92,30 @@ class _Discs:
         def winding(vectors: Tensor) -> Tensor:
             return tree.winding(areas[:, None] * vectors)(centers)
 
-        vectors = torch.zeros_like(centers)
+        sides = torch.zeros_like(areas) if sides is None else sides
+        vectors, is_free = sides[:, None] * self.normals, sides[:, None] == 0
+        # The other side of a thin wall would pull a large sheet round, and it needs no help from its neighbours.
+        is_stiff = ~is_free | self._in_large_sheets()[:, None]
         for _ in range(_NUM_STEPS):
             shortfall = 0.5 - winding(vectors)
-            step = constrained(tree.repulsion(areas * shortfall)(centers))
+            step = is_free * constrained(tree.repulsion(areas * shortfall)(centers))
             gain = winding(step)
             vectors = vectors + step * (areas * shortfall * gain).sum() / (areas * gain * gain).sum().clamp_min(1e-30)
             descent = normalize(tree.descent(areas[:, None] * vectors)(centers))
-            vectors = torch.where(is_large, vectors, constrained(descent * vectors.norm(dim=1, keepdim=True)))
+            vectors = torch.where(is_stiff, vectors, constrained(descent * vectors.norm(dim=1, keepdim=True)))
         return areas[:, None] * vectors, shortfall
+
+    def exposed_sides(self) -> Tensor:
+        """[D] 1 or -1 where a large sheet can be seen from only its front or its back, and otherwise 0."""
+        labels = self.labels * self._in_large_sheets()
+        return (
+            exposed_sides(self.centers, self.normals, self.areas, self.radii, labels)
+            if labels.any()
+            else 0 * self.areas
+        )
+
+    def _in_large_sheets(self) -> Tensor:
+        return (self.labels > 0) & (_sums(self.areas, self.labels)[self.labels] > _LARGE_SHEET * self.areas.sum())
 
     def floor(self, shortfall: Tensor) -> tuple[Tensor, Tensor] | None:
         """The [D] mask and [3] normal of the largest sheet, if it is flat, encloses nothing, and all stands on it."""

@@ -21,15 +21,15 @@ from recon.representations.kernel_field.raw.neighborhoods import (
     nearest,
 )
 from recon.representations.kernel_field.raw.sheets import Sheets
-from recon.representations.kernel_field.raw.signs import conflict, encloses, outvoted, share_outvoted
+from recon.representations.kernel_field.raw.signs import conflict, encloses, outvoted, share_outvoted, wall_evidence
 from recon.representations.kernel_field.raw.viewpoints import towards_viewer
 
 log = logging.getLogger(__name__)
 
 _MOST_ORIENTED = 500_000  # A larger cloud takes its normals from a thinned copy.
-_POINT_BYTES, _ORIENTED_BYTES = 70, 600  # Bounds on the measured bytes.
+_POINT_BYTES, _ORIENTED_BYTES = 70, 1000  # Bounds on the measured bytes.
 _BATCH_SIZE = 2**15
-_TOLERATED_CONFLICT, _HOPELESS_CONFLICT = 0.003, 0.25
+_TOLERATED_CONFLICT, _WIDESPREAD_CONFLICT, _HOPELESS_CONFLICT = 0.003, 0.04, 0.25
 
 
 def outward_normals(
@@ -59,16 +59,22 @@ def outward_normals(
         normals = torch.where(is_missing, estimated(), given)
     if is_missing.all() or (before := conflict(points, normals)) <= _TOLERATED_CONFLICT:
         return normals
+    # Noise mixes the two sides of a thin wall. That looks like conflict, which one sheet would resolve.
+    walls = wall_evidence(points, normals)
+    if walls and before > _WIDESPREAD_CONFLICT:
+        return normals
 
     if before < _HOPELESS_CONFLICT and share_outvoted(points, normals) > _TOLERATED_CONFLICT:
         # Consecutive points are neighbours, so a lone wrong sign shows without a search.
         suspects = (torch.minimum(*(vecdot(normals, normals.roll(shift, 0)) for shift in (-1, 1))) < 0).nonzero()[:, 0]
-        normals = outvoted(points, normals, suspects, nearest(points, gather(points, suspects), NUM_NEIGHBORS)[1])
+        turned = outvoted(points, normals, suspects, nearest(points, gather(points, suspects), NUM_NEIGHBORS)[1])
+        if not walls or wall_evidence(points, turned) > 0.8 * walls:
+            normals = turned
     if (left := conflict(points, normals)) > _TOLERATED_CONFLICT and not encloses(points, normals):
         cosines = vecdot(normals, estimated())[:, None]
         # At right angles, as on an edge, the estimate does not tell the sign.
         turned = torch.where(cosines.abs() > 0.5, normals * cosines.sign(), estimated())
-        if conflict(points, turned) < left / 2:
+        if conflict(points, turned) < left / 2 and wall_evidence(points, turned) >= 0.8 * walls:
             normals = turned
     if normals is not given:
         log.info(f"Turned round {int((vecdot(given, normals) < 0).sum()):,} normals that faced the wrong way.")

@@ -18,17 +18,18 @@ def conflict(points: Tensor, normals: Tensor) -> float:
 
     It is measured on a thin copy of the [N, 3] cloud in Hilbert order, in which a seam weighs more.
     """
-    points, normals = _thinned(points, normals)
-    rows = nearest(points, points, 5)[1][:, 1:]
-    cosines = along(gather(normals, rows), normals)
-    own, slots = (cosines < -0.85).nonzero().T
-    others = rows[own, slots]
-    slopes = vecdot(normalize(points[own] - points[others]), normals[own] - normals[others]) / 2
+    slopes, num_parallel = _opposed_slopes(points, normals)
     slopes = slopes[slopes.abs() < 0.2]
     # Across a thin wall they all point away from each other, and across a gap at each other. By mistake they do both.
     count = 2 * int(torch.minimum((slopes >= 0).sum(), (slopes <= 0).sum()))
-    share = count / max(int((cosines.abs() > 0.85).sum()), 1)
+    share = count / max(num_parallel, 1)
     return share if count > 50 or share > 0.1 else 0.0  # A sparse cloud has a few by chance.
+
+
+def wall_evidence(points: Tensor, normals: Tensor) -> float:
+    """About how many pairs of neighbours face away from each other, as across a thin wall, beyond chance; or 0."""
+    sides = _opposed_slopes(points, normals)[0].sign()
+    return max(float(sides.sum()) - 6 * len(sides) ** 0.5, 0.0)
 
 
 def outvoted(points: Tensor, normals: Tensor, free: Tensor, rows: Tensor, noise: float = 0.0) -> Tensor:
@@ -58,6 +59,18 @@ def encloses(points: Tensor, normals: Tensor) -> bool:
     winding = WindingTree(points, normals, distances[:, -1].square() * (math.pi / rows.shape[1]))(points[is_single])
     sides = (winding > 0.2, winding < -0.2)
     return bool(is_single.float().mean() > 0.1) and any(side.float().mean() > 0.97 for side in sides)
+
+
+def _opposed_slopes(points: Tensor, normals: Tensor) -> tuple[Tensor, int]:
+    """For neighbours that face opposite ways, [P] the sine by which one is behind the other; and how many pairs are
+    parallel either way."""
+    points, normals = _thinned(points, normals)
+    rows = nearest(points, points, 5)[1][:, 1:]
+    cosines = along(gather(normals, rows), normals)
+    own, slots = (cosines < -0.85).nonzero().T
+    others = rows[own, slots]
+    slopes = vecdot(normalize(points[own] - points[others]), normals[own] - normals[others]) / 2
+    return slopes, int((cosines.abs() > 0.85).sum())
 
 
 def _thinned(points: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
