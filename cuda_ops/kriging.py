@@ -74,15 +74,6 @@ def _krige(
                     scratch[matrix + j * size + i] = zero - qd.select(i == j and j < n + 4, precision, 0.0)
             scratch[own + n + 3], scratch[own + n + 5] = zero + 1, zero + 1
 
-            spread = zero
-            for axis in range(3):
-                total, squares = zero, zero
-                for j in range(n):
-                    relative = scratch[xs + axis * size + j] - scratch[xs + axis * size]
-                    total, squares = total + relative, squares + relative * relative
-                spread = spread + (squares - total * total / n) / n
-            spread = qd.sqrt(qd.max(spread, 0.0)) * bandwidth * spacing
-
             for j in range(n + 4):
                 sign = qd.select(j < n, 1.0, -1.0)
                 inverse = sign / qd.max(sign * scratch[matrix + j * size + j], precision)
@@ -96,14 +87,13 @@ def _krige(
             mean = zero - scratch[own + n + 4] * spacing
             deviation = qd.sqrt(amplitude * qd.max(scratch[own + n + 5], 0.0)) * spacing
             for lane in qd.static(range(16)):
-                member = members[lane]
-                results[0, member], results[1, member], results[2, member] = mean[lane], deviation[lane], spread[lane]
+                results[0, members[lane]], results[1, members[lane]] = mean[lane], deviation[lane]
             first += 16 * num_workers
 
 
 def krige(
     points: Tensor, normals: Tensor, slacks: Tensor, neighbors: Tensor, queries: Tensor, spacings: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor]:
     """The posterior of the signed distance at each query, given its own neighbours. Not differentiable.
 
     Args:
@@ -114,10 +104,9 @@ def krige(
         spacings: [Q] positive, the scale of each neighbourhood.
 
     Returns:
-        [Q] means, positive on the side that the normals point to; [Q] standard deviations; and [Q] spreads, the
-        root mean square distances of the sites from their centroid.
+        [Q] means, positive on the side that the normals point to, and [Q] standard deviations.
     """
-    results = queries.new_empty(3, len(queries))
+    results = queries.new_empty(2, len(queries))
     if len(queries):
         on_cpu = backend(points.device) == "cpu"
         num_workers = min(4 * torch.get_num_threads() if on_cpu else 2048, -(-len(queries) // 16))
@@ -125,4 +114,4 @@ def krige(
         constants = points.new_tensor([BANDWIDTH, OFFSET, NORMAL_SLACK, TREND_PRECISION])
         inputs = (tensor.contiguous() for tensor in (points, normals, slacks, neighbors, queries, spacings))
         _krige(*inputs, constants, num_workers, 1 if on_cpu else 32, scratch, results)
-    return results[0], results[1], results[2]
+    return results[0], results[1]

@@ -30,7 +30,7 @@ class Posterior:
     >>> normals = torch.nn.functional.normalize(torch.randn(5000, 3))
     >>> normals = normals[normals[:, 2] < 0.9]  # A hole at the top.
     >>> bottom, top = Posterior(normals, normals)([[0, 0, -1], [0, 0, 1]]).deviation
-    >>> bool(bottom < 0.001), bool(top > 0.03)
+    >>> bool(bottom < 0.001), bool(top > 0.1)
     (True, True)
     """
 

@@ -28,7 +28,7 @@ def test_matches_twin(device, num_queries, k):
 def test_a_plane_is_known_exactly(device):
     points, normals = torch.rand(100, 3) * torch.tensor([1, 1, 0]), torch.tensor([0.0, 0, 1]).expand(100, 3)
     queries = torch.rand(50, 3) * torch.tensor([1, 1, 0.2]) - torch.tensor([0, 0, 0.1])
-    means, deviations, _ = on(device, problem(points, normals, queries, 8))
+    means, deviations = on(device, problem(points, normals, queries, 8))
     torch.testing.assert_close(means, queries[:, 2], rtol=0, atol=1e-4)
     assert deviations.max() < 1e-3
 

@@ -5,7 +5,7 @@ from tests.reference.patches import covariance
 
 
 def krige(points, normals, slacks, neighbors, queries, spacings):
-    """[3, Q] means, deviations and spreads in float64, by the textbook's formulas."""
+    """[2, Q] means and deviations in float64, by the textbook's formulas."""
     results, signs = [], torch.tensor([1.0, -1.0], dtype=torch.float64)
     for rows, query, spacing in zip(neighbors.long(), queries.double(), spacings.double(), strict=True):
         shifts = OFFSET * signs[:, None] * normals[rows, None].double()
@@ -20,6 +20,5 @@ def krige(points, normals, slacks, neighbors, queries, spacings):
         alpha, unexplained = inverse @ (targets - trend @ plane), own_trend - trend.T @ inverse @ own
         amplitude = (targets @ alpha).clamp_min(TREND_PRECISION) / max(len(sites) - 4, 1)
         variance = 1 - own @ inverse @ own + unexplained @ trend_variance @ unexplained
-        spread = BANDWIDTH * sites.var(0, correction=0).sum().sqrt()
-        results.append(spacing * torch.stack([own_trend @ plane + own @ alpha, (amplitude * variance).sqrt(), spread]))
+        results.append(spacing * torch.stack([own_trend @ plane + own @ alpha, (amplitude * variance).sqrt()]))
     return torch.stack(results, dim=1)

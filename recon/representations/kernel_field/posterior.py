@@ -1,7 +1,5 @@
 """Where the surface may lie, given the points near a place."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -39,7 +37,11 @@ class LocalPosterior:
         cloud, k = self._cloud, min(_NUM_NEIGHBORS, len(self._cloud))
         distances, neighbors = self._index.query(queries, k, coherent=coherent)
         spacings = point_spacing(distances)
-        means, deviations, spreads = krige(cloud.points, cloud.normals, self._slacks, neighbors, queries, spacings)
-        # In a hole, `spacings` grow with its size, but the spreads still tell how close together the points are.
-        unseen = (distances[:, 0] - spreads * math.sqrt(2 * math.pi / k)).clamp_min(0)
-        return means, (deviations.square() + (_UNSEEN_SLOPE * unseen).square() + self._floor**2).sqrt()
+        means, deviations = krige(cloud.points, cloud.normals, self._slacks, neighbors, queries, spacings)
+        variances = deviations.square() + self._floor**2
+        # In a hole `spacings` grow with its size, so the nearest point is asked for its own. By the triangle
+        # inequality, the other queries lie within that.
+        far = (distances[:, 0] > point_spacing(distances - distances[:, :1])).nonzero()[:, 0]
+        own = point_spacing(self._index.query(cloud.points[neighbors[far, 0]], k, coherent=coherent)[0])
+        variances[far] += (_UNSEEN_SLOPE * (distances[far, 0] - own).clamp_min(0)).square()
+        return means, variances.sqrt()
