@@ -23,7 +23,7 @@ def measure(truth: Mesh, num_points: int, noise: float, seed: int = 0) -> dict[s
     cloud = noisy_samples(truth, num_points, noise, seed)
     center = cloud.points[0]
     cloud = cloud[np.linalg.norm(cloud.points - center, axis=1) > _HOLE_RADIUS]
-    mesh = recon.reconstruct(cloud.points, cloud.normals, boundary="closed")
+    mesh = recon.reconstruct(cloud.points, cloud.normals, boundary="closed", deviations=True)
     assert mesh.deviations is not None
     errors = SurfaceIndex(truth).distances(mesh.vertices)
     in_hole = np.linalg.norm(mesh.vertices - center, axis=1) < _HOLE_RADIUS

@@ -19,7 +19,7 @@ def holed():
 
 
 def test_deviations_rank_the_errors_of_a_torus_with_a_hole(holed):
-    mesh = recon.reconstruct(*holed, resolution=64, boundary="closed")
+    mesh = recon.reconstruct(*holed, resolution=64, boundary="closed", deviations=True)
     errors, in_hole = shapes.from_torus(mesh.vertices), np.linalg.norm(mesh.vertices - HOLE, axis=1) < 0.45
     assert in_hole.sum() > 100
     assert spearmanr(mesh.deviations[in_hole], errors[in_hole]).statistic > 0.7
@@ -34,7 +34,7 @@ def test_deviations_rank_and_bound_the_errors_of_a_real_shape(shared_data):
 
 
 def test_trimming_by_deviation_opens_the_hole_alone(holed):
-    whole = recon.reconstruct(*holed, resolution=64, boundary="closed")
+    whole = recon.reconstruct(*holed, resolution=64, boundary="closed", deviations=True)
     trimmed = recon.reconstruct(*holed, resolution=64, max_deviation=0.05, deviations=False)
     assert trimmed.deviations.shape == (len(trimmed.vertices),)
     assert trimmed.deviations.max() <= 0.05 < whole.deviations.max()
@@ -47,7 +47,10 @@ def test_trimming_by_deviation_opens_the_hole_alone(holed):
 
 def test_the_posterior_follows_unit_and_origin_and_is_what_a_mesh_carries(holed):
     points, normals = holed
-    mesh, shift = recon.reconstruct(points, normals, resolution=32), np.array([665_000.0, 5_648_000.0, 240.0])
+    mesh, shift = (
+        recon.reconstruct(points, normals, resolution=32, deviations=True),
+        np.array([665_000.0, 5_648_000.0, 240.0]),
+    )
     belief = Posterior(points, normals, 32)(mesh.vertices)
     np.testing.assert_allclose(np.hypot(*belief), mesh.deviations, rtol=0.01)
     moved = Posterior(10 * points + shift, normals, 32)(10 * mesh.vertices + shift)

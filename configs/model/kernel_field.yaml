@@ -20,6 +20,7 @@ model:
   search: ${neighbors}
 
   learn: false # Learn corrections of the points, and factors on the bandwidth and the ridge, from points that are left out.
+  fitted_normals: false # For learning: set it if the file's normals were computed from its points, as by CloudCompare.
   network: ${decoder} # What predicts the corrections. null learns the factors alone.
   weights: null # The folder of a run whose network and factors to use, or to go on from.
   split: null # Learn across many shapes instead: see kernel_field_shapenet.yaml.

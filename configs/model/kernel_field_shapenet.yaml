@@ -6,6 +6,7 @@ defaults:
 
 model:
   learn: true
+  network_learning_rate: 0.01
   split:
     root: ${data.root}
     name: train # ROOT/CLASS/NAME.lst names the models, one a line.

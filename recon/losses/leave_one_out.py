@@ -15,7 +15,7 @@ class FieldAtTargets(Protocol):
     def distance(self) -> Tensor: ...
 
     @property
-    def gradient(self) -> Tensor: ...
+    def direction(self) -> Tensor: ...
 
     @property
     def normal(self) -> Tensor: ...
@@ -40,9 +40,8 @@ def leave_one_out(prediction: FieldAtTargets) -> Tensor:
 
 
 def normal_agreement(prediction: FieldAtTargets) -> Tensor:
-    """The mean of 1 - |cos| between the field's gradients and the [B] points' normals, whatever their signs."""
-    along = (prediction.gradient * prediction.normal).sum(-1).abs()
-    return (1 - along / prediction.gradient.norm(dim=-1).clamp_min(1e-12)).mean()
+    """The mean of 1 - cos between the field's gradients and the [B] points' normals."""
+    return (1 - (prediction.direction * prediction.normal).sum(-1)).mean()
 
 
 def occupancy(prediction: FieldAtTargets, softness: float = 0.1) -> Tensor | None:

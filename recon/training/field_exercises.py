@@ -11,6 +11,8 @@ from recon.representations.kernel_field.cloud import OrientedCloud
 from recon.representations.kernel_field.consolidation import merging_cell
 from recon.representations.kernel_field.field import KernelField
 from recon.representations.kernel_field.layer import FieldValues, field_at
+from recon.representations.kernel_field.raw.neighborhoods import Neighborhoods, first_of_repeats
+from recon.representations.kernel_field.raw.normals import refit_normals
 
 _LEFT_OUT_SHARE = 1 / 8
 _INNER_SHARE = 2 / 3  # Of a piece. The rest is its rim, where neighbours are missing.
@@ -23,7 +25,7 @@ class Targets:
     """What is known about a shape besides the field's input, in the field's frame.
 
     Attributes:
-        points, normals: [B, 3] on the surface. The normals are unit, but their signs may be wrong.
+        points, normals: [B, 3] on the surface, and its outward unit normals there.
         probes, is_inside: [M, 3] places near the surface, and [M] which side they are on. M may be 0.
         noise: That of the points.
     """
@@ -45,8 +47,10 @@ class Exercise:
 
     @classmethod
     def of(cls, field: KernelField, rows: Tensor, targets: Targets) -> Self:
-        piece = OrientedCloud.of_sorted(field.points[rows], field.normals[rows])
-        return cls(field, field.fitted_cloud(_cell_size(field), piece), targets)
+        points, normals = field.points[rows], field.normals[rows]
+        if field.has_fitted_normals:  # They lean towards the left-out points, whose noise would be learnt from that.
+            normals = refit_normals(points, normals, Neighborhoods.of(points))
+        return cls(field, field.fitted_cloud(_cell_size(field), OrientedCloud.of_sorted(points, normals)), targets)
 
 
 @dataclass(frozen=True)
@@ -55,13 +59,13 @@ class Prediction:
 
     Attributes:
         distance: [B] from the field's surface to each point, along that point's normal.
-        gradient: [B, 3] the field's, where that line meets its surface.
+        direction: [B, 3] that of the field's gradient, where that line meets its surface. Unit, or shorter if flat.
         normal, noise: [B, 3] and [B], those of the points.
         probe_distance, is_inside: [M] signed distances to first order, and the true sides.
     """
 
     distance: Tensor
-    gradient: Tensor
+    direction: Tensor
     normal: Tensor
     noise: Tensor
     probe_distance: Tensor
@@ -91,6 +95,8 @@ def some_of(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
 def leave_out(field: KernelField, count: int, generator: torch.Generator) -> Exercise:
     """Up to `count` of the cloud's own points as targets. Their noise is their own, so it averages out."""
     rows, inner = random_piece(field, count, generator)
+    rows = rows[first_of_repeats(field.points[rows])]  # A repeat would give its left-out twin away.
+    inner = inner[torch.isin(inner, rows)]
     left_out = some_of(inner, min(count, max(round(_LEFT_OUT_SHARE * len(inner)), 1)), generator)
     points, normals = field.points[left_out], field.normals[left_out]
     targets = Targets(points, normals, points[:0], left_out[:0].bool(), field.survey.noise)
@@ -118,12 +124,17 @@ def predict(learnt: KernelField, exercise: Exercise) -> Prediction:
             at, spacing = field_in_spacings(targets.points - heights[:, None] * targets.normals)
             heights += spacing * _distances_along(at, targets.normals).clamp(-1, 1)
     at, spacing = field_in_spacings(targets.points - heights[:, None] * targets.normals)
+    probe_distances = heights[:0]
+    if len(targets.probes):
+        at_probes, _ = field_in_spacings(targets.probes)
+        probe_distances = at_probes.values / _steady(at_probes.gradients.norm(dim=-1))
+    lengths = at.gradients.norm(dim=-1, keepdim=True)
     return Prediction(
         heights / spacing + _distances_along(at, targets.normals),
-        at.gradients,
+        at.gradients / lengths.maximum(_steady(lengths)),
         targets.normals,
         targets.noise / spacing,
-        field_in_spacings(targets.probes)[0].distances if len(targets.probes) else heights[:0],
+        probe_distances,
         targets.is_inside,
     )
 
@@ -136,4 +147,9 @@ def _cell_size(field: KernelField) -> float:
 def _distances_along(at: FieldValues, directions: Tensor) -> Tensor:
     """[B] how far back along [B, 3] unit directions the surface lies, to first order."""
     slopes = (at.gradients * directions).sum(-1)
-    return at.values / slopes.abs().clamp_min(0.1 * slopes.detach().abs().median() + 1e-12).copysign(slopes.detach())
+    return at.values / _steady(slopes.abs()).copysign(slopes.detach())
+
+
+def _steady(slopes: Tensor) -> Tensor:
+    """Divisors without gradients, and none far below the rest: a few flat places would otherwise decide each step."""
+    return slopes.detach().clamp_min(0.5 * slopes.detach().median() + 1e-12)

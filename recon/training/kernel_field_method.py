@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     import torch
 
     from recon.hardware import MemoryBudget
-    from recon.representations.kernel_field.field import KernelField
     from recon.training.learner import Learner
 
 
@@ -31,6 +29,7 @@ class KernelFieldMethod(Method, FieldSettings):
     """configs/model/kernel_field.yaml describes each setting."""
 
     learn: bool = False
+    fitted_normals: bool = False
     network: Decoder | None = None
     weights: Path | None = None
     split: ShapeSplit | None = None
@@ -41,10 +40,13 @@ class KernelFieldMethod(Method, FieldSettings):
     def initialise(
         self, data: PointCloud | PhotoScene, device: torch.device, budget: MemoryBudget
     ) -> tuple[torch.nn.Module, Similarity]:
+        from recon.reconstruction import kernel_field_of
+
         if not isinstance(data, PointCloud):
             raise ReconError("It holds photos, but model=kernel_field needs points. Use model=cvt.")
         learnt = _learnt_state(self.weights) if self.weights else {}
-        field, frame = self._field_of(data, device, budget)
+        field, frame = kernel_field_of(data.points, data.normals, data.colors, self, device, budget, data.sensors)
+        field.has_fitted_normals = self.fitted_normals or data.normals is None or not data.normals[::97].any()
         if self.learn or _corrector_shapes(learnt):
             field.corrector = self._corrector(device)
         if _corrector_shapes(learnt) not in ({}, _corrector_shapes(field.state_dict())):
@@ -65,12 +67,10 @@ class KernelFieldMethod(Method, FieldSettings):
     def learner(self, representation: Any, losses: dict[str, LossTerm], seed: int) -> Learner | None:
         if not self.learn:
             return None
-        from recon.hardware import MemoryBudget
         from recon.training.split_exercises import SplitExercises
 
-        device = representation.points.device
-        field_of = partial(self._field_of, device=device, budget=MemoryBudget.on(device, None))
-        split = self.split and SplitExercises(self.split, field_of, seed)  # Checked before Lightning's slow import.
+        # A split's mistakes are reported before Lightning's slow import.
+        split = self.split and SplitExercises(self.split, self, representation.points.device, seed)
 
         from recon.training.kernel_field_learner import KernelFieldLearner
 
@@ -99,13 +99,6 @@ class KernelFieldMethod(Method, FieldSettings):
             return {name: values[back] / frame.scale for name, values in results.items()}
 
         return at
-
-    def _field_of(
-        self, cloud: PointCloud, device: torch.device, budget: MemoryBudget
-    ) -> tuple[KernelField, Similarity]:
-        from recon.reconstruction import kernel_field_of
-
-        return kernel_field_of(cloud.points, cloud.normals, cloud.colors, self, device, budget, cloud.sensors)
 
     def _corrector(self, device: torch.device) -> torch.nn.Module | None:
         from recon.representations.kernel_field.corrector import Corrector

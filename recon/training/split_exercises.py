@@ -1,7 +1,6 @@
 """Exercises for a kernel field from the shapes of a split, whose true surface is known."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -9,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
 from recon.evaluation.benchmark_files import read_occupancy
-from recon.geometry import PointCloud, Similarity
+from recon.geometry import PointCloud
+from recon.representations.kernel_field.cloud import to_working_frame
 from recon.representations.kernel_field.field import KernelField
+from recon.representations.kernel_field.settings import FieldSettings
 from recon.training.field_exercises import Exercise, Targets, random_piece, some_of
 from recon.training.shape_split import ShapeSplit
 
@@ -40,12 +40,10 @@ class _Shape:
 class SplitExercises:
     """Each exercise depends on the seed and the step alone, so that a run can resume."""
 
-    def __init__(
-        self, split: ShapeSplit, field_of: Callable[[PointCloud], tuple[KernelField, Similarity]], seed: int
-    ) -> None:
-        self._split, self._field_of, self._seed = split, field_of, seed
+    def __init__(self, split: ShapeSplit, settings: FieldSettings, device: torch.device, seed: int) -> None:
+        self._split, self._settings, self._device, self._seed = split, settings, device, seed
         self._paths = split.clouds()
-        self._shape = lru_cache(_NUM_KEPT)(self._try_to_load)
+        self._cloud, self._shape = lru_cache(_NUM_KEPT)(self._read), lru_cache(_NUM_KEPT)(self._try_to_sample)
         log.info(f"Training across {len(self._paths):,} shapes")
 
     def draw(self, step: int, count: int, generator: torch.Generator) -> Exercise:
@@ -66,26 +64,38 @@ class SplitExercises:
         )
         return Exercise.of(field, rows, chosen)
 
-    def _try_to_load(self, number: int, sample: int) -> _Shape | None:
+    def _try_to_sample(self, number: int, sample: int) -> _Shape | None:
+        repairs = logging.getLogger("recon.representations")
+        level = repairs.level
+        repairs.setLevel(logging.WARNING)  # Or each of thousands of shapes would tell of its normals.
         try:
-            return self._load(self._paths[number], np.random.default_rng([self._seed, number, sample]))
+            return self._sample(self._paths[number], np.random.default_rng([self._seed, number, sample]))
         except ReconError as error:  # One bad file among thousands must not end a long run.
             log.warning(f"Left out {self._paths[number]}: {error}")
             return None
+        finally:
+            repairs.setLevel(level)
 
-    def _load(self, path: Path, rng: np.random.Generator) -> _Shape:
+    def _read(self, path: Path) -> PointCloud:
+        """A file's points with outward unit normals. Wrong signs are far easier to repair in all than in a sample."""
         cloud = read_geometry(path)
-        if not isinstance(cloud, PointCloud) or cloud.normals is None:
-            raise ReconError("It is no cloud with normals.")
-        usable = np.isfinite(cloud.points + cloud.normals).all(axis=1) & cloud.normals.any(axis=1)
-        rows = rng.permutation(usable.nonzero()[0])
-        num_targets = int(_TARGET_SHARE * len(rows))
+        if not isinstance(cloud, PointCloud):
+            raise ReconError("It is a mesh, not a cloud.")
+        points, normals, _, frame = to_working_frame(cloud.points, cloud.normals, None, self._device)
+        return PointCloud(frame.inverse()(points.cpu().numpy()), normals.cpu().numpy())
+
+    def _sample(self, path: Path, rng: np.random.Generator) -> _Shape:
+        cloud = self._cloud(path)
+        rows, num_targets = rng.permutation(len(cloud)), int(_TARGET_SHARE * len(cloud))
         truth, given = cloud[rows[:num_targets]], cloud[rows[num_targets:][: self._split.num_points]]
-        noise = self._split.noise * np.ptp(given.points, axis=0).max() if len(given) else 0.0
-        field, frame = self._field_of(PointCloud(rng.normal(given.points, noise), given.normals))
+        noise = self._split.noise * np.ptp(given.points, axis=0).max()
+        trusting = FieldSettings(repair_normals=False, remove_outliers=False)
+        arrays = (rng.normal(given.points, noise), given.normals, None)
+        inputs, normals, _, frame = to_working_frame(*arrays, self._device, settings=trusting)
+        field = KernelField(inputs, normals, None, self._settings)
 
         def tensor(array: np.ndarray | None) -> Tensor:
-            return torch.as_tensor(array, dtype=torch.float32, device=field.points.device)
+            return torch.as_tensor(array, dtype=torch.float32, device=self._device)
 
         points, probes, is_inside = tensor(frame(truth.points)), field.points[:0], field.points[:0, 0]
         if (occupancy_path := path.with_name("points.npz")).exists():
@@ -93,5 +103,5 @@ class SplitExercises:
             probes, is_inside = tensor(frame(occupancy.points)), tensor(occupancy.inside)
         distances, owners = field.settings.search.index(field.points).query(torch.cat([points, probes]), 1)
         is_near = distances[len(points) :, 0] < _PROBE_REACH * field.survey.feature_size
-        targets = Targets(points, normalize(tensor(truth.normals)), probes[is_near], is_inside[is_near].bool())
+        targets = Targets(points, tensor(truth.normals), probes[is_near], is_inside[is_near].bool())
         return _Shape(field, targets, owners[: len(points), 0].long(), owners[len(points) :, 0][is_near].long())

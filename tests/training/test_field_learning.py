@@ -103,11 +103,11 @@ def test_a_predicted_distance_is_the_true_one_however_the_field_bends(normal_gai
 
 
 def test_losses_by_hand():
-    up, tilted = torch.tensor([[0.0, 0, 1]]), torch.tensor([[4.0, 0, -3]])
+    up, tilted = torch.tensor([[0.0, 0, 1]]), torch.tensor([[0.8, 0, -0.6]])
     prediction = Prediction(
         torch.tensor([-4.0]), tilted, up, torch.tensor([3.0]), torch.tensor([0.1]), torch.tensor([True])
     )
     assert leave_one_out(prediction).item() == pytest.approx(np.log(1 + 5 - 3), rel=1e-3)
-    assert normal_agreement(prediction).item() == pytest.approx(1 - 3 / 5)
+    assert normal_agreement(prediction).item() == pytest.approx(1 + 3 / 5)
     assert occupancy(prediction).item() == pytest.approx(np.log(1 + np.e), rel=0.01)
     assert occupancy(replace(prediction, is_inside=torch.empty(0))) is None

@@ -13,7 +13,7 @@ from recon.representations.kernel_field.covariance import covariance, covariance
 from recon.representations.kernel_field.regression import Regression
 from recon.representations.kernel_field.settings import FieldSettings
 
-_ENTRIES_PER_CHUNK = 2**19  # Of kernel matrices. Autograd keeps about ten arrays of this size.
+_ENTRIES_PER_CHUNK = 2**18  # Of kernel matrices. Autograd keeps about ten arrays of this size.
 
 
 class FieldValues(NamedTuple):
