@@ -6,10 +6,9 @@ defaults:
 
 model:
   learn: true
-  network_learning_rate: 0.01
   split:
     root: ${data.root}
-    name: train # ROOT/CLASS/NAME.lst names the models, one a line.
+    name: train # ROOT/CLASS/NAME.lst names the models, or mesh files, one a line.
     num_points: ${data.num_points} # Of each shape's input. Train as sparse and as noisy as you will reconstruct.
     noise: ${data.noise}
     held_out: ${data.path}

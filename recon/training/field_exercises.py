@@ -128,10 +128,9 @@ def predict(learnt: KernelField, exercise: Exercise) -> Prediction:
     if len(targets.probes):
         at_probes, _ = field_in_spacings(targets.probes)
         probe_distances = at_probes.values / _steady(at_probes.gradients.norm(dim=-1))
-    lengths = at.gradients.norm(dim=-1, keepdim=True)
     return Prediction(
         heights / spacing + _distances_along(at, targets.normals),
-        at.gradients / lengths.maximum(_steady(lengths)),
+        at.gradients / _steady(at.gradients.norm(dim=-1, keepdim=True)),
         targets.normals,
         targets.noise / spacing,
         probe_distances,
@@ -151,5 +150,8 @@ def _distances_along(at: FieldValues, directions: Tensor) -> Tensor:
 
 
 def _steady(slopes: Tensor) -> Tensor:
-    """Divisors without gradients, and none far below the rest: a few flat places would otherwise decide each step."""
-    return slopes.detach().clamp_min(0.5 * slopes.detach().median() + 1e-12)
+    """Divisors of which none is far below the rest, as a few flat places would decide each step.
+
+    Even the floor keeps its gradient. Otherwise scaling the whole field would seem to help.
+    """
+    return slopes.maximum(0.5 * slopes.mean() + 1e-12)

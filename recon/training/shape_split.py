@@ -23,19 +23,20 @@ class ShapeSplit(Settings):
     held_out: Path | None = None
 
     def clouds(self) -> list[Path]:
-        """The pointcloud.npz of each listed model that is present, but for the one that is held out."""
+        """Each listed file, or listed folder's pointcloud.npz, that is present, but for the one that is held out."""
         if self.root is None:
             raise ReconError("There is no split to train on. Give data=shapenet data.root=ROOT, or model.split.root.")
         pattern = f"*/{glob.escape(self.name.removesuffix('.lst'))}.lst"
         lists = sorted(path for folder in (self.root, self.root / "shapenet") for path in folder.glob(pattern))
-        listed = {path.parent / model / "pointcloud.npz" for path in lists for model in read_text(path).split()}
-        present = sorted(path for path in listed if path.is_file())
+        listed = {path.parent / line.strip() for path in lists for line in read_text(path).split("\n") if line.strip()}
+        files = (path / "pointcloud.npz" if path.is_dir() else path for path in listed)
+        present = sorted(path for path in files if path.is_file())
         held_out = self.held_out and self.held_out.resolve()
         clouds = [path for path in present if held_out not in (path.resolve(), path.parent.resolve())]
         if not clouds:
             raise ReconError(
                 f"model.split: {self.root}/{pattern} list {len(listed):,} models, of which none is left to train on. "
-                "Check the root and model.split.name; each line of a list names a folder with a pointcloud.npz."
+                "Check the root and model.split.name; each line names a folder with a pointcloud.npz, or a mesh."
             )
         if len(present) < len(listed):
             log.warning(f"{len(listed) - len(present):,} of the split's {len(listed):,} models are missing.")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon.data.geometry_files import read_geometry
+from recon.data.source import DataSource
 from recon.errors import ReconError
 from recon.evaluation.benchmark_files import read_occupancy
 from recon.geometry import PointCloud
@@ -78,9 +78,9 @@ class SplitExercises:
 
     def _read(self, path: Path) -> PointCloud:
         """A file's points with outward unit normals. Wrong signs are far easier to repair in all than in a sample."""
-        cloud = read_geometry(path)
+        cloud = DataSource(path=path).load(self._seed)
         if not isinstance(cloud, PointCloud):
-            raise ReconError("It is a mesh, not a cloud.")
+            raise ReconError("It holds photos, not a shape.")
         points, normals, _, frame = to_working_frame(cloud.points, cloud.normals, None, self._device)
         return PointCloud(frame.inverse()(points.cpu().numpy()), normals.cpu().numpy())
 
@@ -98,7 +98,7 @@ class SplitExercises:
             return torch.as_tensor(array, dtype=torch.float32, device=self._device)
 
         points, probes, is_inside = tensor(frame(truth.points)), field.points[:0], field.points[:0, 0]
-        if (occupancy_path := path.with_name("points.npz")).exists():
+        if path.name == "pointcloud.npz" and (occupancy_path := path.with_name("points.npz")).exists():
             occupancy = read_occupancy(occupancy_path)
             probes, is_inside = tensor(frame(occupancy.points)), tensor(occupancy.inside)
         distances, owners = field.settings.search.index(field.points).query(torch.cat([points, probes]), 1)

@@ -80,6 +80,9 @@ def test_learning_across_a_split_helps_on_a_shape_that_it_never_saw(tmp_path, ro
 def test_a_split_leaves_out_the_runs_own_shape(root):
     split = ShapeSplit(root=root, held_out=root / "01/torus/pointcloud.npz")
     assert [path.parent.name for path in split.clouds()] == ["a", "b", "damaged"]
+    (root / "01/meshes.lst").write_text("my part.obj")
+    (root / "01/my part.obj").touch()
+    assert ShapeSplit(root=root, name="meshes").clouds() == [root / "01/my part.obj"]
     with pytest.raises(ReconError, match=r"val\.lst list 0 models"):
         ShapeSplit(root=root, name="val").clouds()
 
@@ -100,6 +103,18 @@ def test_a_predicted_distance_is_the_true_one_however_the_field_bends(normal_gai
     targets = exercise.targets
     lifted = replace(targets, points=targets.points + field.survey.spacing * targets.normals / 2)
     assert predict(field, replace(exercise, targets=lifted)).distance.median().item() == pytest.approx(0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("has_fitted_normals", [False, True])
+def test_neither_fitted_normals_nor_repeats_give_a_left_out_point_away(has_fitted_normals):
+    field = field_of(*(array.repeat(2, 0) for array in shapes.sphere(400)), consolidate=False)
+    field.has_fitted_normals = has_fitted_normals
+    field.normals.copy_(torch.nn.functional.normalize(field.normals + 0.2 * torch.randn(800, 3)))
+    exercise = leave_out(field, 64, torch.Generator().manual_seed(0))
+    cloud = exercise.cloud
+    assert (exercise.targets.points[:, None] != cloud.points).any(-1).all()
+    leaning = (cloud.normals - torch.nn.functional.normalize(cloud.points)).norm(dim=1).mean()
+    assert (leaning < 0.1) == has_fitted_normals
 
 
 def test_losses_by_hand():
