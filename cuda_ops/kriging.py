@@ -22,6 +22,7 @@ from cuda_ops.runtime import Floats, Floats2, Ints2, Static, Wides, backend, sim
 # Lengths are in local spacings. They were chosen once, on clean and noisy samples of five meshes with a hole.
 BANDWIDTH, OFFSET, NORMAL_SLACK = 3.0, 0.1, 0.5
 TREND_PRECISION = 1e-5  # Keeps points on a line solvable.
+MOST_SLACK = 3.0  # A larger ridge would round away the difference between a point's two sites.
 
 
 @simd_kernel
@@ -98,7 +99,7 @@ def krige(
 
     Args:
         points, normals: [N, 3] float32; the normals of unit length.
-        slacks: [N] positive, how far each point may be off the surface, in spacings.
+        slacks: [N] positive, how far each point may be off the surface, in spacings. Up to `MOST_SLACK` counts.
         neighbors: [Q, K] int32, the points of each query.
         queries: [Q, 3] float32.
         spacings: [Q] positive, the scale of each neighbourhood.
@@ -112,6 +113,7 @@ def krige(
         num_workers = min(4 * torch.get_num_threads() if on_cpu else 2048, -(-len(queries) // 16))
         scratch = points.new_empty(num_workers * (2 * neighbors.shape[1] + 6) ** 2, 16)
         constants = points.new_tensor([BANDWIDTH, OFFSET, NORMAL_SLACK, TREND_PRECISION])
+        slacks = slacks.clamp_max(MOST_SLACK)
         inputs = (tensor.contiguous() for tensor in (points, normals, slacks, neighbors, queries, spacings))
         _krige(*inputs, constants, num_workers, 1 if on_cpu else 32, scratch, results)
     return results[0], results[1]

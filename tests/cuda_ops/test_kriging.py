@@ -25,6 +25,13 @@ def test_matches_twin(device, num_queries, k):
     torch.testing.assert_close(on(device, arrays).double(), reference.krige(*arrays), rtol=0.01, atol=1e-4)
 
 
+def test_points_of_next_to_no_weight_do_not_break_the_solve(device):
+    normals = normalize(torch.randn(200, 3))
+    points, normals, slacks, *rest = problem(normals, normals, normalize(torch.randn(100, 3)), 8)
+    arrays = (points, normals, slacks * 10 ** (6 * torch.rand(200)), *rest)
+    torch.testing.assert_close(on(device, arrays).double(), reference.krige(*arrays), rtol=0.01, atol=1e-4)
+
+
 def test_a_plane_is_known_exactly(device):
     points, normals = torch.rand(100, 3) * torch.tensor([1, 1, 0]), torch.tensor([0.0, 0, 1]).expand(100, 3)
     queries = torch.rand(50, 3) * torch.tensor([1, 1, 0.2]) - torch.tensor([0, 0, 0.1])

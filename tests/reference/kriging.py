@@ -1,6 +1,6 @@
 import torch
 
-from cuda_ops.kriging import BANDWIDTH, NORMAL_SLACK, OFFSET, TREND_PRECISION
+from cuda_ops.kriging import BANDWIDTH, MOST_SLACK, NORMAL_SLACK, OFFSET, TREND_PRECISION
 from tests.reference.patches import covariance
 
 
@@ -10,7 +10,7 @@ def krige(points, normals, slacks, neighbors, queries, spacings):
     for rows, query, spacing in zip(neighbors.long(), queries.double(), spacings.double(), strict=True):
         shifts = OFFSET * signs[:, None] * normals[rows, None].double()
         sites = ((points[rows, None] - query) / spacing + shifts).flatten(0, 1) / BANDWIDTH
-        ridges = torch.kron(slacks[rows].double().square().diag(), torch.ones(2, 2))
+        ridges = torch.kron(slacks[rows].clamp_max(MOST_SLACK).double().square().diag(), torch.ones(2, 2))
         ridges += torch.kron((OFFSET * NORMAL_SLACK) ** 2 * torch.eye(len(rows)), signs.outer(signs))
         inverse = (covariance("matern32", sites, sites) + 3 / BANDWIDTH**2 * ridges).inverse()
         own, targets = covariance("matern32", sites, 0 * sites[:1])[:, 0], OFFSET * signs.repeat(len(rows))
