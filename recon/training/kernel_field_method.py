@@ -70,7 +70,7 @@ class KernelFieldMethod(Method, FieldSettings):
         from recon.training.split_exercises import SplitExercises
 
         # A split's mistakes are reported before Lightning's slow import.
-        split = self.split and SplitExercises(self.split, self, representation.points.device, seed)
+        split = SplitExercises(self.split, self, representation.points.device, seed) if self.split else None
 
         from recon.training.kernel_field_learner import KernelFieldLearner
 

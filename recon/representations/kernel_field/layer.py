@@ -51,8 +51,8 @@ class KernelFieldLayer(nn.Module):
     def __init__(self, kernel: str = "matern32", num_neighbors: int = 16, noise: float = 0.0) -> None:
         """`noise` is that of the points' positions, in point spacings."""
         super().__init__()
-        self.settings, self.noise = FieldSettings(kernel=kernel, num_neighbors=num_neighbors), noise
-        self.kernel, self.num_neighbors = kernel, num_neighbors
+        self.settings = FieldSettings(kernel=kernel, num_neighbors=num_neighbors)  # type: ignore[arg-type]
+        self.kernel, self.num_neighbors, self.noise = kernel, num_neighbors, noise
         self.log_gains = nn.Parameter(torch.zeros(3))
 
     def forward(
