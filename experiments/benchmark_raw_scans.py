@@ -57,7 +57,9 @@ def open3d_pipeline(points: np.ndarray, truth: Mesh) -> dict[str, float]:
     import open3d
 
     cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
-    _, seconds = clocked(lambda: (cloud.estimate_normals(), cloud.orient_normals_consistent_tangent_plane(15)))
+    seconds = (
+        clocked(cloud.estimate_normals)[1] + clocked(partial(cloud.orient_normals_consistent_tangent_plane, 15))[1]
+    )
     oriented, results = PointCloud(points, np.asarray(cloud.normals)), []
     for depth in _DEPTHS:
         (mesh, _), more = clocked(partial(poisson, oriented, depth))

@@ -51,3 +51,10 @@ def test_the_survey_finds_spacing_noise_and_area(count, noise):
     assert survey.noise * size == pytest.approx(noise, rel=0.15, abs=1e-6)
     assert survey.spacing * size == pytest.approx((np.pi / count) ** 0.5, rel=0.1)
     assert survey.area * size**2 == pytest.approx(np.pi, rel=0.15)
+
+
+def test_the_feature_size_follows_the_dense_part_of_an_uneven_cloud():
+    sparse, dense = shapes.sphere(12_000), shapes.sphere(8000, 0.2, (0, 0, 0), seed=1)
+    even, uneven = field_of(*sparse).survey, field_of(*shapes.joined(sparse, dense)).survey
+    assert even.feature_size == even.spacing
+    assert uneven.feature_size < uneven.spacing / 2

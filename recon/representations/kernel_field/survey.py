@@ -23,6 +23,7 @@ class Survey:
     Attributes:
         count: How many points are distinct.
         spacing: The side of the square that one distinct point stands for.
+        dense_spacing: The same in the densest quarter of the points.
         noise: The standard deviation of positions about the surface that the normals imply.
         area: That of the sampled surface.
         has_scan_lines: Whether some points' neighbours all lie on their own line.
@@ -30,6 +31,7 @@ class Survey:
 
     count: float
     spacing: float
+    dense_spacing: float
     noise: float
     area: float
     has_scan_lines: bool = False
@@ -37,7 +39,8 @@ class Survey:
     @property
     def feature_size(self) -> float:
         """The smallest detail that the cloud can show."""
-        return max(self.spacing, self.noise)
+        # The factor leaves room for chance, and for the mild unevenness of any scan.
+        return max(min(self.spacing, 1.3 * self.dense_spacing), self.noise)
 
 
 def survey(points: Tensor, normals: Tensor) -> Survey:
@@ -61,7 +64,7 @@ def survey(points: Tensor, normals: Tensor) -> Survey:
             f"Nearly all points lie within {math.sqrt(area):.1g} of the cloud's width, too little for a grid over all "
             "of it. Remove the far outliers, or split the cloud."
         )
-    return Survey(count, math.sqrt(areas.median()), noise, area, has_scan_lines)
+    return Survey(count, math.sqrt(areas.median()), math.sqrt(areas.quantile(0.25)), noise, area, has_scan_lines)
 
 
 def point_spacing(distances: Tensor) -> Tensor:

@@ -48,12 +48,9 @@ def towards_viewer(
     for direction in (up, torch.linalg.eigh(normals.T @ normals)[1][:, -1]):
         directions = direction.expand_as(points)
         if sees_all(points - (points @ direction)[:, None] * direction, directions):
-            # Terrain is seen from above, whatever its shape.
-            return (
-                directions
-                if direction is up or around.convexity(points, sheets.facing(directions)) > 0
-                else -directions
-            )
+            if direction is up:  # Terrain is seen from above, whatever its shape.
+                return directions
+            return directions if around.convexity(points, sheets.facing(directions)) > 0 else -directions
     return None
 
 
