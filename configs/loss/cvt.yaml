@@ -10,9 +10,9 @@ mask:
   _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.mask_error
   weight: [5, 0.1]
-backdrop: # Ours, for photos without masks.
+free_space: # Ours, for photos without masks.
   _target_: recon.losses.term.LossTerm
-  function: recon.losses.sites.backdrop_opacity
+  function: recon.losses.sites.free_space
   weight: 10.0
 structure:
   _target_: recon.losses.term.LossTerm

@@ -12,10 +12,10 @@ model:
 
   # Photos
   megapixels: ${by_preset:{standard:0.5,fine:2.0,paper:null}} # Photos are halved until the bounds cover no more.
-  stereo_megapixels: ${by_preset:{standard:0.13,fine:0.5}} # Of each photo, cropped to its mask, for the start.
-  doublings: ${by_preset:{draft:[0.1,0.6],standard:[0.05,0.4],fine:[0.03,0.15,0.5],paper:[0.2,0.4,0.6]}} # When their size doubles. Ours.
+  stereo_megapixels: ${by_preset:{draft:7,standard:24,fine:60}} # Of all photos together, each cropped to its mask, for the start.
+  doublings: ${by_preset:{draft:[0.1,0.6],standard:[0.05,0.55],fine:[0.03,0.15,0.5],paper:[0.2,0.4,0.6]}} # When their size doubles. Ours.
   crop_margin: ${by_preset:{standard:0.05,paper:null}} # Render only this far around a mask. null renders it all.
-  max_rays: ${by_preset:{draft:100000,standard:160000,fine:1000000,paper:null}} # A larger photo gives a window a step, around a random site.
+  max_rays: ${by_preset:{draft:100000,standard:200000,fine:1000000,paper:null}} # A larger photo gives a window a step, around a random site.
   pairs_per_step: ${by_preset:{standard:1,paper:2}} # Of a view and one of its neighbours.
   num_neighbors: 8 # To draw that one from. Ours.
 
@@ -34,7 +34,7 @@ model:
 
   # The field
   stencil_size: ${by_preset:{standard:16,paper:32}} # Sites that each one is smoothed over.
-  smoothing: ${by_preset:{standard:0.35,paper:0.4}} # The Gaussian's width, over the farthest one's distance. Ours.
+  smoothing: 0.4 # The Gaussian's width, over the farthest one's distance. Ours.
   unmet_weight: ${by_preset:{standard:0.05,paper:1}} # What the regularisers count for at cells far from a step's rays.
   exact_gradients: ${by_preset:{standard:true,paper:false}} # Correct the smoothing, so that it keeps planes.
   unit: ${by_preset:{standard:cell,paper:frame}} # Of the sharpness and the SDF's rate: a cell at the surface, or the frame.
@@ -59,4 +59,4 @@ model:
     curves: ${by_preset:{standard:[0,0,0,0,0.001,0.0005],paper:[0.0025,0.0001]}}
 
 trainer:
-  max_steps: ${by_preset:{draft:400,standard:800,fine:2000,paper:10000}}
+  max_steps: ${by_preset:{draft:400,standard:900,fine:2000,paper:10000}}

@@ -24,7 +24,7 @@ class SiteField:
         raw_sdf, features: [N] and [N, 4], before smoothing.
         planes: [N, 4] the smoothed SDF's gradient and value.
         probes: [S, S, S, ...] the nodes of the light probes.
-        backdrops: For each view, [H, W] which pixels show something beyond the bounds. Empty if that is unknown.
+        clear_depths: For each view, [H, W] up to which z-depth stereo found space to be empty. Or none.
     """
 
     sites: Tensor
@@ -35,7 +35,7 @@ class SiteField:
     planes: Tensor
     probes: Tensor
     stencil: Stencil
-    backdrops: tuple[Tensor, ...] = ()
+    clear_depths: tuple[Tensor, ...] = ()
 
 
 def centroidal(prediction: PhotoPrediction) -> Tensor | None:
@@ -46,13 +46,20 @@ def centroidal(prediction: PhotoPrediction) -> Tensor | None:
     return ((field.sites - field.targets).square() / field.radii[:, None]).sum() / len(field.sites)
 
 
-def backdrop_opacity(prediction: PhotoPrediction) -> Tensor | None:
-    """The opacity of pixels that show something beyond the bounds. Without it, walls grow at the rim to paint that."""
+def free_space(prediction: PhotoPrediction, *, margin: float = 0.015) -> Tensor | None:
+    """The light that is absorbed before what stereo saw, by more than the share `margin` of its depth.
+
+    Without it, surface grows in the air to paint what lies beyond the bounds, or what is too fine for its own cells.
+    """
     field: SiteField = prediction.field
-    if not field.backdrops:
+    if not field.clear_depths:
         return None
-    pairs = zip(prediction.views, field.backdrops, strict=True)
-    return prediction.mean((1 - view.render.transmittance) * backdrop for view, backdrop in pairs)
+    total = field.planes.new_zeros(())
+    for view, clear in zip(prediction.views, field.clear_depths, strict=True):
+        hits = view.render.hits
+        limits = ((1 - margin) * clear.view(-1)).repeat_interleave(hits.starts.diff(), output_size=len(hits.exits))
+        total = total + (view.render.weights * (hits.exits < limits)).sum()
+    return total / prediction.num_pixels
 
 
 def sdf_smoothness(prediction: PhotoPrediction, *, floor: float = 0.005) -> Tensor:

@@ -53,9 +53,9 @@ class CvtLearner(PhotoLearner):
         self._planes, self._render = planes.detach(), pairs[0][0].render
         views = tuple(view for view, _ in pairs)
         sdf, features, planes = self._weighted_by_use(views, model.sdf, model.features, planes)
-        backdrops = tuple(map(self._backdrop, views)) if len(model.backdrops) else ()
+        clear_depths = tuple(map(self._clear_depth, views)) if len(model.clear_depths) else ()
         cells = model.sites, model.voronoi.radii, self._targets(), sdf, features, planes
-        field = SiteField(*cells, model.probes, model.stencil, backdrops)
+        field = SiteField(*cells, model.probes, model.stencil, clear_depths)
         return PhotoPrediction(views, tuple(pairs), field)
 
     def _windows(self, group: tuple[PosedPhoto, ...]) -> tuple[PosedPhoto, ...]:
@@ -68,9 +68,10 @@ class CvtLearner(PhotoLearner):
         framing = sum(photo.camera.sees(points) * 1 for photo in group)
         return tuple(photo.window(points[framing.argmax()], most) for photo in group)
 
-    def _backdrop(self, view: ComparedView) -> Tensor:
+    def _clear_depth(self, view: ComparedView) -> Tensor:
         model = self.representation
-        return as_seen_by(view.render.camera, model.scene.views[view.index].camera, model.backdrops[view.index].float())
+        whole = model.scene.views[view.index].camera
+        return as_seen_by(view.render.camera, whole, model.clear_depths[view.index].float())
 
     def _weighted_by_use(self, views: tuple[ComparedView, ...], *tensors: Tensor) -> list[Tensor]:
         """The same [N, ...] values, with smaller gradients at the cells that these views say nothing about.

@@ -69,11 +69,11 @@ class CvtMethod(PhotoMethod, CvtSettings):
 
         budget.require(self.last_sites * _BYTES_PER_SITE, f"{self.last_sites:,} sites", "Lower model.last_sites")
         solid = self.stereo_solid(scene, device) if self.start == "stereo" else ball(scene.bounds, device)
-        sites, sizes = seed_sites(solid.box, solid.demand(200_000), self.first_sites, self.grading)
+        sites, sizes = seed_sites(solid.box, solid.demand(), self.first_sites, self.grading)
         model = Cvt(scene, self, sites, solid.distances(sites, sizes))
         model.first_sizes = sizes
         if solid.maps and not scene.has_masks:
-            model.backdrops = solid.backdrops()
+            model.clear_depths = solid.clear_depths()
         model.measure_cells()
         model.sharpness = self.sharpness_at(0, model)
         return model

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from recon.representations.photo_model import PhotoModel
 
 _FEWEST_PIXELS = 64 * 64  # Of the bounds in a photo. Coarser levels show too little to learn from.
+_STEREO_PIXELS = 3e4, 1e6  # The least and the most for one photo.
 _FEWEST_VIEWS = 2  # One camera alone cannot tell how far a surface is.
 _SMALLEST_PIECE = 1e-3  # As a share of the mesh's area.
 
@@ -32,7 +33,7 @@ class PhotoMethod(Method):
     """The files in configs/model describe each setting."""
 
     megapixels: PositiveFloat | None
-    stereo_megapixels: PositiveFloat
+    stereo_megapixels: PositiveFloat = 24
     doublings: tuple[Fraction, ...]
     crop_margin: NonNegativeFloat | None
     pairs_per_step: PositiveInt
@@ -69,7 +70,8 @@ class PhotoMethod(Method):
         from recon.data.photos.solids import carve
         from recon.data.photos.stereo import stereo_depths
 
-        return carve(scene, stereo_depths(scene, 1e6 * self.stereo_megapixels, device), device)
+        max_pixels = float(np.clip(1e6 * self.stereo_megapixels / len(scene.views), *_STEREO_PIXELS))
+        return carve(scene, stereo_depths(scene, max_pixels, device), device)
 
     def final_level(self, scene: PhotoScene) -> int:
         """How many times the photos are halved at the end of the run."""

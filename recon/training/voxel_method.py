@@ -84,7 +84,7 @@ class VoxelMethod(PhotoMethod, VoxelSettings):
         model.match_background()
         if self.start == "stereo":
             solid, count = self.stereo_solid(scene, device), len(model.leaves) + round(self.max_leaves[0])
-            leaves = refine_around(model.leaves, model.root_edge, *solid.demand(200_000)[:2], count)
+            leaves = refine_around(model.leaves, model.root_edge, *solid.demand()[:2], count)
             model.start_on_surface(leaves, solid.distances, solid.colors)
         return model
 

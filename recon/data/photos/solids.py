@@ -23,11 +23,12 @@ from recon.geometry import Bounds, PhotoScene
 _GRID_CELLS = 700_000
 _NUM_POINTS = 1_000_000  # Kept of the depth maps.
 _NUM_NEAREST = 16
-_SIDE = 160  # Of a backdrop.
+_CLEAR_SIDE = 256
 _HIDDEN_VOTES = 0.5  # What it counts that a place is hidden. One view that sees through it counts 1.
-_GRID_VOTES = 0.5  # What the grid counts beside the depth maps.
+_BLANK_VOTES = 0.15  # What a view adds to that if it has no depth there. A blank surface yields only chance matches.
+_NUM_DEMANDING = 60_000  # Points. Among more, noise would pass for bends.
 _UNSEEN_SHARE = 0.12  # Of the demand for cells.
-_FLATNESS = 0.01  # What a plane demands, beside a bend.
+_BENDS = 0.01, 0.2  # What a plane counts for, and the most that anything does.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,11 @@ class Solid:
     grid: Tensor
     maps: Sequence[DepthMap]
     seen: Tensor
+    has_masks: bool = False
+
+    @property
+    def _cell(self) -> Tensor:
+        return (self.box[1] - self.box[0]) / self.box.new_tensor(self.grid.shape)
 
     @cached_property
     def _tree(self) -> NeighborTree:
@@ -55,15 +61,16 @@ class Solid:
         coarse = grid_sample(self.grid[None, None], coordinates, padding_mode="border", align_corners=False).flatten()
         if len(self.seen) < _NUM_NEAREST:
             return coarse
-        bands = 1.2 * sizes
-        sums, near, through, _, _ = _votes(points, bands, self.maps).T
-        weights = near + through + _GRID_VOTES
-        fused = (sums + through * bands + _GRID_VOTES * coarse.clamp(-bands, bands)) / weights
+        bands = (1.2 * sizes).clamp_max(self._cell.max())
+        sums, near, through, _, unknown = _votes(points, bands, self.maps).T
+        grid_votes = _HIDDEN_VOTES + _BLANK_VOTES * unknown
+        weights = near + through + grid_votes
+        fused = (sums + through * bands + grid_votes * coarse.clamp(-bands, bands)) / weights
         fused = coarse.where((near < 0.25 * weights) & (coarse * fused.sign() > fused.abs()), fused)
         # Averaging depth maps thickens what is thin, and fills crevices. The nearest points' planes do neither.
         distances, rows = self._tree.query(points, _NUM_NEAREST)
         local = _height_above(points, self.seen, rows)
-        return local.where((distances[:, -1] < 2 * bands) & ((local > 0) | (through < near + 1)), fused)
+        return local.where((distances[:, -1] < 2.4 * sizes) & ((local > 0) | (through < near + 1)), fused)
 
     def colors(self, points: Tensor) -> Tensor:
         """[N, 3] in 0..1, of the seen surface nearest to [N, 3] points."""
@@ -71,42 +78,41 @@ class Solid:
             return torch.full_like(points, 0.5)
         return embedding_bag(self._tree.query(points, 4)[1], self.seen[:, 6:].contiguous())
 
-    def backdrops(self) -> Tensor:
-        """[V, S, S] whether each map, stretched to a square, shows something that lies beyond the box."""
-        squares = []
-        for each in self.maps:
-            center, rays = map(
-                self.box.new_tensor, (each.camera.center, each.camera.resized((_SIDE, _SIDE)).ray_directions())
-            )
-            exits = ((self.box[:, None, None] - center) / rays).amax(dim=0).amin(dim=-1)
-            squares.append(-adaptive_max_pool2d(-each.z_depth[None], _SIDE)[0] > exits.clamp_min(0))
-        return torch.stack(squares)
+    def clear_depths(self) -> Tensor:
+        """[V, S, S] float16: up to which z-depth each map, stretched to a square, shows space to be empty."""
+        return torch.cat([-adaptive_max_pool2d(-each.z_depth[None], _CLEAR_SIDE) for each in self.maps]).half()
 
-    def demand(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    def demand(self) -> tuple[Tensor, Tensor, Tensor]:
         """Where cells are wanted: most where many pixels show the surface, and where it bends.
 
         Returns:
-            [N, 3] surface points, about `count` of them seen; their [N] shares, which sum to 1; and the [N] area that
-            each stands for.
+            [N, 3] surface points; their [N] shares, which sum to 1; and the [N] area that each stands for.
         """
-        cell = (self.box[1] - self.box[0]) / self.box.new_tensor(self.grid.shape)
+        cell = self._cell
         points = self.box[0] + cell * ((self.grid.abs() < cell.max() / 2).nonzero() + 0.5)
-        shares, areas = points.new_ones(len(points)), (cell.mean() ** 2).expand(len(points))
-        seen = self.seen[:: len(self.seen) // count + 1].contiguous()
-        if len(seen) >= 2 * _NUM_NEAREST:
-            own = seen[:, :3].contiguous()
-            distances, rows = NeighborTree(own).query(own, 2 * _NUM_NEAREST)
-            radii = distances[:, -1].clamp_min(1e-5)
-            normals = normalize(embedding_bag(rows, seen[:, 3:6].contiguous()))
-            bends = (own[rows] @ normals[..., None]).std(dim=(1, 2)) / radii
-            radii = radii.clamp_max(4 * radii.median())  # Strays stand for little.
-            # The radius evens out half of the crowding of the pixels.
-            demand = (_FLATNESS + bends) * radii
-            shares = torch.cat(
-                [shares * _UNSEEN_SHARE / max(len(shares), 1), demand * (1 - _UNSEEN_SHARE) / demand.sum()]
-            )
-            points, areas = torch.cat([points, own]), torch.cat([areas, math.pi * radii.square() / rows.shape[1]])
-        return points, shares / shares.sum(), areas
+        shares, areas = points.new_full((len(points),), _UNSEEN_SHARE), (cell.mean() ** 2).expand(len(points))
+        seen = self.seen[:: len(self.seen) // _NUM_DEMANDING + 1].contiguous()
+        if len(seen) < 2 * _NUM_NEAREST:
+            return points, shares / shares.sum(), areas
+        own, (demand, own_areas) = seen[:, :3], _demand_of_points(seen)
+        if self.has_masks:  # Within a mask, a pixel without a depth shows surface all the same.
+            gaps = self._tree.query(points, 1)[0][:, 0] > cell.max()
+            blanks = gaps * _votes(points, torch.zeros_like(shares), self.maps)[:, 4] / len(self.maps)
+            shares = shares + 4 * blanks
+        shares = torch.cat([shares / max(len(points), 1), demand * (1 - _UNSEEN_SHARE) / demand.sum()])
+        return torch.cat([points, own]), shares / shares.sum(), torch.cat([areas, own_areas])
+
+
+def _demand_of_points(seen: Tensor) -> tuple[Tensor, Tensor]:
+    """The [P] demand of [P, 6+] points and normals, up to a factor, and the [P] area that each stands for."""
+    points = seen[:, :3].contiguous()
+    distances, rows = NeighborTree(points).query(points, 2 * _NUM_NEAREST)
+    radii = distances[:, -1].clamp_min(1e-5)
+    normals = normalize(embedding_bag(rows, seen[:, 3:6].contiguous()))
+    bends = (points[rows] @ normals[..., None]).std(dim=(1, 2)) / radii
+    radii = radii.clamp_max(4 * radii.median())  # Strays stand for little.
+    # The radius evens out half of the crowding of the pixels.
+    return (_BENDS[0] + bends).clamp_max(_BENDS[1]) ** 1.5 * radii, math.pi * radii.square() / rows.shape[1]
 
 
 def ball(bounds: Bounds, device: torch.device) -> Solid:
@@ -130,10 +136,12 @@ def carve(scene: PhotoScene, maps: Sequence[DepthMap], device: torch.device) -> 
     points, band = box.new_tensor(centers[is_inside]), cell.max()
     sums, _, through, hidden, unknown = _votes(points, points.new_full((len(points),), band), maps).T
     # Without masks, a pixel that has no depth is as a rule sky or a plain backdrop.
-    leaning = torch.ones_like(hidden) if scene.has_masks else (hidden - unknown - 0.1) / (hidden + unknown + 0.1)
+    leaning = (
+        1 + _BLANK_VOTES / _HIDDEN_VOTES * unknown if scene.has_masks else 2 * hidden / (hidden + unknown + 0.1) - 1
+    )
     if len(seen) >= _NUM_NEAREST:
         # Where no camera looks, the nearest surface goes on, in place of its shadow.
-        unsure = (through < 2).nonzero()[:, 0]
+        unsure = ((through < 2) & (hidden > 2 * unknown)).nonzero()[:, 0]
         planes = _merged(seen, band)
         rows = NeighborTree(planes[:, :3]).query(points[unsure], min(8, len(planes)))[1]
         leaning[unsure[_height_above(points[unsure], planes, rows) > 0]] = -1
@@ -147,7 +155,7 @@ def carve(scene: PhotoScene, maps: Sequence[DepthMap], device: torch.device) -> 
     padded = np.pad(is_inside, 1) if scene.has_masks or is_inside.all() else np.pad(is_inside, 1, "edge")
     inside, outside = distance_transform_edt(padded, cell), distance_transform_edt(~padded, cell)
     distances = np.where(padded, cell.min() / 2 - inside, outside - cell.min() / 2)
-    return Solid(box, box.new_tensor(gaussian_filter(distances, 0.8)[1:-1, 1:-1, 1:-1]), maps, seen)
+    return Solid(box, box.new_tensor(gaussian_filter(distances, 0.8)[1:-1, 1:-1, 1:-1]), maps, seen, scene.has_masks)
 
 
 def _height_above(points: Tensor, oriented: Tensor, rows: Tensor) -> Tensor:
@@ -175,7 +183,7 @@ def _hull(maps: Sequence[DepthMap], centers: np.ndarray, radius: float) -> np.nd
 
 def _votes(points: Tensor, bands: Tensor, maps: Sequence[DepthMap]) -> Tensor:
     """[N, 5] as in `add_votes`."""
-    votes = points.new_zeros(len(points), 5)
+    points, votes = points.contiguous(), points.new_zeros(len(points), 5)
     for each in maps:
         camera = pack_camera(each.camera.rotation, each.camera.center, each.camera.intrinsics, points.device)
         add_votes(points, bands, camera, each.z_depth, each.normal.float(), votes)

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
 from cuda_ops.patch_match import PatchMatcher, pack_quads
 from cuda_ops.view_pair import mutual_visibility
@@ -25,9 +25,12 @@ Move = tuple[float, float, float, float]  # See `PatchMatcher.improve`.
 
 _NUM_MATCHED, _NUM_CONFIRMING = 4, 8
 _COARSEST_PIXELS = 1500
+_LEVELS_IN_FULL = 3  # From then on, only unsettled pixels are matched.
+_SETTLED_PIXELS, _SETTLED_SCORE = 0.25, 0.7
 _EPSILON = 2e-5
 _MIN_SCORE = 0.5
 _TOLERANCE = 0.6  # Pixels, for a round trip through two depth maps.
+_SPECK_RADIUS, _LEAST_DENSITY = 6, 0.65
 _MAX_ANGLE = 83.0
 _FLATNESS = 4.0  # Pixel footprints, by which the rim of a hole may miss its plane.
 
@@ -83,13 +86,12 @@ def stereo_depths(scene: PhotoScene, max_pixels: float, device: torch.device) ->
             own = pictures[index]
             maps.append(DepthMap.of_planes(own.camera, planes, (scores > _MIN_SCORE) & (own.wanted > 0), own.rgb))
             bar.update()
-    maps = [_confirmed(own, [maps[other] for other in others]) for own, others in zip(maps, neighbors, strict=True)]
-    if not scene.has_masks:
-        return list(map(_filled, maps))
-    return [
-        replace(own, z_depth=own.z_depth.masked_fill(picture.wanted == 0, math.inf))
-        for own, picture in zip(maps, pictures, strict=True)
+    del pyramid
+    maps = [
+        _without_specks(_confirmed(own, [maps[other] for other in others], picture.wanted))
+        for own, others, picture in zip(maps, neighbors, pictures, strict=True)
     ]
+    return maps if scene.has_masks else list(map(_filled, maps))
 
 
 def _match(stages: Sequence[Sequence[_Picture]], limits: tuple[float, float], noises: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,14 +100,36 @@ def _match(stages: Sequence[Sequence[_Picture]], limits: tuple[float, float], no
     planes, scores = noises.new_tensor([(least + most) / 2, 0, 0]).view(3, 1, 1), noises.new_zeros(1, 1)
     for rank, (own, *others) in enumerate(stages):
         pairs = [camera_pair(own.camera, other.camera, noises.device) for other in others]
-        matcher = PatchMatcher(own.gray, own.wanted, [pack_quads(other.gray) for other in others], pairs, _EPSILON)
         baseline = np.mean([np.linalg.norm(own.camera.center - other.camera.center) for other in others])
         per_pixel = 1 / max(own.camera.focal[0] * baseline, 1 / most)
-        planes, coarse_scores = _enlarged(planes, own.gray.shape), scores
+        wanted, inherited = own.wanted, _resized(scores, own.gray.shape)
+        if rank >= _LEVELS_IN_FULL:
+            wanted = wanted * _resized(_is_unsettled(planes[0] / (2 * per_pixel), scores), wanted.shape)
+        matcher = PatchMatcher(own.gray, wanted, [pack_quads(other.gray) for other in others], pairs, _EPSILON)
+        planes = _enlarged(planes, wanted.shape)
         for turn, moves in enumerate(_rounds(rank == 0, rank == len(stages) - 1, per_pixel, (most - least) / 2)):
             planes, scores = matcher.improve(planes, planes.new_tensor(moves), noises[(3 * rank + turn) % len(noises)])
-    # A patch twice as wide may have texture where this one has none.
-    return planes, scores.maximum(interpolate(coarse_scores[None, None], scores.shape)[0, 0] - 0.1)
+        # A skipped pixel keeps its score. And a patch twice as wide may have texture where this one has none.
+        scores = inherited.where(scores < -1.5, scores.maximum(inherited - 0.1) if rank == len(stages) - 1 else scores)
+    return planes, scores
+
+
+def _resized(image: Tensor, shape: torch.Size) -> Tensor:
+    return interpolate(image[None, None], shape, mode="nearest-exact")[0, 0]
+
+
+def _is_unsettled(disparity: Tensor, scores: Tensor) -> Tensor:
+    """[H, W] 0 where [H, W] disparities, in pixels, are sure and flat, so that a finer level would add nothing."""
+    is_open = ((_box_mean(disparity, 3) - disparity).abs() > _SETTLED_PIXELS) | (scores < _SETTLED_SCORE)
+    return (_box_mean(is_open.float(), 2) > 0.1).float()
+
+
+def _box_mean(image: Tensor, radius: int) -> Tensor:
+    """Of the square about each pixel of an [H, W] image, whose border repeats."""
+    padded, (height, width) = pad(image[None], [radius] * 4, mode="replicate")[0], image.shape
+    rows = sum((padded[top : top + height] for top in range(1, 2 * radius + 1)), padded[:height])
+    sums = sum((rows[:, left : left + width] for left in range(1, 2 * radius + 1)), rows[:, :width])
+    return sums / (2 * radius + 1) ** 2
 
 
 def _inverse_depth_range(scene: PhotoScene, camera: Camera) -> tuple[float, float]:
@@ -153,13 +177,23 @@ def _enlarged(planes: Tensor, shape: torch.Size) -> Tensor:
     return torch.stack([moved, across * ratio_x, down * ratio_y])
 
 
-def _confirmed(own: DepthMap, others: Sequence[DepthMap]) -> DepthMap:
+def _confirmed(own: DepthMap, others: Sequence[DepthMap], wanted: Tensor) -> DepthMap:
     """One confirmation will do. Asking for two removes few errors, and most of each crevice."""
     votes, normal = torch.zeros_like(own.z_depth), own.normal.float()
     for other in others:
         pair = camera_pair(own.camera, other.camera, votes.device)
         votes += mutual_visibility(pair, own.z_depth, normal, other.z_depth, tolerance=_TOLERANCE, max_angle=_MAX_ANGLE)
-    return replace(own, z_depth=own.z_depth * (votes > 0))
+    return replace(own, z_depth=(own.z_depth * (votes > 0)).masked_fill(wanted == 0, math.inf))
+
+
+def _without_specks(own: DepthMap) -> DepthMap:
+    """In blank areas, a few wrong depths are confirmed by chance. Right ones come in company."""
+    is_surface, is_wanted = own.is_surface, own.z_depth.isfinite()
+    is_dense = _box_mean(is_surface.float(), _SPECK_RADIUS) > _LEAST_DENSITY * _box_mean(
+        is_wanted.float(), _SPECK_RADIUS
+    )
+    is_kept = _box_mean((is_dense & is_surface).float(), 2) > 0
+    return replace(own, z_depth=own.z_depth.masked_fill(is_surface & ~is_kept, 0))
 
 
 def _filled(own: DepthMap) -> DepthMap:

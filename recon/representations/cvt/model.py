@@ -53,7 +53,7 @@ class Cvt(PhotoModel):
         sites, sdf, features: [N, 3], [N] and [N, 4]. The SDF is negative inside, and is smoothed before any use.
         probes: See `decoder_inputs`.
         first_sizes: [N] of the cell that each one descends from, at the start.
-        backdrops: [V, S, S] where each whole photo is known to show something beyond the bounds. It may be empty.
+        clear_depths: [V, S, S] up to which z-depth stereo found each whole photo to be empty. With masks, [0].
         usage: [N, 2] how many pixels each cell has lately coloured, and the sum of their squared errors.
         sharpness: The inverse of the surface's thickness.
         cell_size: At the seen surface, as of the last `measure_cells`.
@@ -62,7 +62,7 @@ class Cvt(PhotoModel):
     search_centers: Tensor
     search_radii: Tensor
     first_sizes: Tensor
-    backdrops: Tensor
+    clear_depths: Tensor
     usage: Tensor
     box: Tensor
 
@@ -77,7 +77,7 @@ class Cvt(PhotoModel):
         self.register_buffer("search_centers", sites.clone())
         self.register_buffer("search_radii", torch.zeros_like(sdf))
         self.register_buffer("first_sizes", torch.ones_like(sdf))
-        self.register_buffer("backdrops", torch.zeros(0, dtype=torch.bool))
+        self.register_buffer("clear_depths", torch.zeros(0, dtype=torch.float16))
         self.register_buffer("usage", sdf.new_zeros(len(sdf), 2))
         self.register_buffer("box", torch.tensor([scene.bounds.lower.tolist(), scene.bounds.upper.tolist()]))
         self.to(sites.device)

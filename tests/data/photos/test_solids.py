@@ -52,11 +52,14 @@ def test_stereo_finds_the_surface_and_the_hollow_that_silhouettes_miss(bowl, bar
     assert is_inside[radius > 0.55].float().mean() < 0.005
 
 
-def test_backdrops_are_what_lies_beyond_the_bounds(bowl, bare_maps):
-    scene = without_masks(bowl)
-    upper_half = replace(scene, bounds=replace(scene.bounds, lower=np.array([-0.6, -0.6, 0.1])))
-    whole, part = (carve(each, bare_maps, CPU).backdrops()[0].float().mean() for each in (scene, upper_half))
-    assert whole < 0.005 < 0.05 < part  # From above, the bowl's floor.
+def test_clear_depths_stop_before_the_surface(bowl, bare_maps):
+    clear = carve(without_masks(bowl), bare_maps, CPU).clear_depths()[0].float()
+    camera, truth = bowl.views[0].camera, TriangleTree(torch.tensor(BOWL.vertices).float(), torch.tensor(BOWL.faces))
+    rays = torch.tensor(camera.resized(clear.shape).ray_directions()).float()
+    lengths = truth.cast_rays(torch.tensor(camera.center).float(), rays / rays.norm(dim=-1, keepdim=True))[0]
+    shares = (clear * rays.norm(dim=-1) / lengths)[clear > 0]
+    assert 0.99 < shares.median() < 1.001
+    assert (shares > 1.015).float().mean() < 0.01
 
 
 def test_blank_photos_are_refused(bowl):
