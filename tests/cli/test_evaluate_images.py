@@ -30,6 +30,7 @@ BALL = trimesh.creation.icosphere(2)
 MODEL = """# @package _global_
 defaults:
   - /loss: [leave_one_out]
+  - /meshing/photos
 model:
   _target_: tests.cli.test_evaluate_images.CopyingMethod
   name: copying
@@ -79,7 +80,8 @@ def root(tmp_path_factory):
     studio = Studio(Mesh(np.array(BALL.vertices), np.array(BALL.faces)))
     colmap_text(root / "photos", [(c, studio.photograph(c)) for c in orbit_cameras(np.zeros(3), 1, 8, (96, 72))])
     for name, option in (("run", "data.hold_out_every=4"), ("full", "data.masks=false")):
-        train(root / name, root / "photos", "model=copying", option, f"--config-dir={root / 'configs'}")
+        options = (option, "meshing.keep_unseen=true", "~export", "~report", f"--config-dir={root / 'configs'}")
+        train(root / name, root / "photos", "model=copying", *options)
     return root
 
 
