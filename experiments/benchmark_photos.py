@@ -2,7 +2,8 @@
 
     python -m experiments.benchmark_photos ROOT scan901 scan902 [--openmvs PROGRAMS] [--series cvt] [--lengths draft]
 
-ROOT has DTU's layout. PROGRAMS is the folder of OpenMVS's DensifyPointCloud, ReconstructMesh and InterfaceCOLMAP.
+ROOT has DTU's layout. PROGRAMS is the folder of OpenMVS's DensifyPointCloud, ReconstructMesh and InterfaceCOLMAP;
+it needs the extra `benchmark`.
 Results are added to OUTPUT/results.json, and all that it holds is drawn in OUTPUT/time_to_accuracy.png.
 """
 
@@ -12,6 +13,7 @@ import resource
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +36,16 @@ SERIES = {
 LENGTHS = {"step 0": ["trainer.max_steps=0"], "draft": ["preset=draft"], "default": []}
 
 
-def measure(command: list[str], result: Path, root: Path, scene: str) -> dict[str, float]:
+def measure(
+    command: list[str], result: Path, root: Path, scene: str, read: Callable[[Path], Any] = read_geometry
+) -> dict[str, float]:
     """Time a process, then score the file that it wrote."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     _, seconds = timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     scorer = DtuProtocol(root=root, scene=scene, seed=0, figures=False).prepare(required=True)
-    scores = scorer.score(read_geometry(result), result.parent)
+    assert scorer is not None
+    scores = scorer.score(read(result), result.parent)
     cpu_seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return {"seconds": seconds, "cpu_seconds": cpu_seconds} | {
         name: scores[name] for name in ("accuracy", "completeness", "chamfer")
@@ -54,7 +59,9 @@ def measure_openmvs(programs: Path, root: Path, scene: str, folder: Path) -> dic
     photos = DataSource(path=root / scene, masks=False).load(0)
     assert isinstance(photos, PhotoScene)
     openmvs.write_colmap(photos, folder)
-    points, mesh = (measure(*step, root, scene) for step in openmvs.commands(programs, folder).values())
+    points, mesh = (
+        measure(*step, root, scene, openmvs.read_output) for step in openmvs.commands(programs, folder).values()
+    )
     return {"points": points, "mesh": mesh | {key: mesh[key] + points[key] for key in ("seconds", "cpu_seconds")}}
 
 

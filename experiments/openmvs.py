@@ -5,18 +5,18 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import open3d
 import pycolmap
 from PIL import Image
 
-from recon.geometry import PhotoScene
+from recon.data.photos.neighbors import neighbor_views
+from recon.geometry import Mesh, PhotoScene, PointCloud
 
 _NUM_MATCHED = 4  # Neighbours of each photo, for the sparse points.
 
 
 def write_colmap(scene: PhotoScene, folder: Path) -> None:
     """The photos, their given cameras, and the sparse points from which OpenMVS takes its depth ranges."""
-    from recon.data.photos.neighbors import neighbor_views
-
     shutil.rmtree(folder, ignore_errors=True)
     images, sparse, database = folder / "images", folder / "sparse", folder / "database.db"
     images.mkdir(parents=True)
@@ -30,19 +30,18 @@ def write_colmap(scene: PhotoScene, folder: Path) -> None:
     (folder / "pairs.txt").write_text("".join(f"{names[first]} {names[second]}\n" for first, second in sorted(pairs)))
 
     pycolmap.logging.minloglevel = 2
-    pycolmap.extract_features(
-        database,
-        images,
-        camera_mode=pycolmap.CameraMode.PER_IMAGE,
-        reader_options={"camera_model": "PINHOLE"},
-        extraction_options={"sift": {"max_num_features": 2000, "first_octave": 0}},
-    )
-    pycolmap.match_image_pairs(database, pairing_options={"match_list_path": str(folder / "pairs.txt")})
+    reader, extraction = pycolmap.ImageReaderOptions(), pycolmap.FeatureExtractionOptions()
+    reader.camera_model, extraction.sift.max_num_features, extraction.sift.first_octave = "PINHOLE", 2000, 0
+    pairing = pycolmap.ImportedPairingOptions()
+    pairing.match_list_path = folder / "pairs.txt"
+    mode = pycolmap.CameraMode.PER_IMAGE
+    pycolmap.extract_features(database, images, camera_mode=mode, reader_options=reader, extraction_options=extraction)
+    pycolmap.match_image_pairs(database, pairing_options=pairing)
     model = pycolmap.Reconstruction()
     with pycolmap.Database.open(database) as opened:
         for image in opened.read_all_images():
             ours, camera = scene.views[names.index(image.name)].camera, opened.read_camera(image.camera_id)
-            camera.params = np.concatenate([ours.focal, ours.principal_point])
+            camera.params = [*ours.focal, *ours.principal_point]
             opened.update_camera(camera)
             model.add_camera_with_trivial_rig(camera)
             posed = pycolmap.Image(name=image.name, camera_id=image.camera_id, image_id=image.image_id)
@@ -59,3 +58,10 @@ def commands(programs: Path, folder: Path) -> dict[str, tuple[list[str], Path]]:
         "points": ([str(programs / "DensifyPointCloud"), "scene.mvs", *common], folder / "scene_dense.ply"),
         "mesh": ([str(programs / "ReconstructMesh"), "scene_dense.mvs", *common], folder / "scene_dense_mesh.ply"),
     }
+
+
+def read_output(path: Path) -> Mesh | PointCloud:
+    """Through Open3D, as our reader refuses the lists of views that its points carry."""
+    found = open3d.io.read_triangle_mesh(str(path))
+    vertices, faces = np.array(found.vertices), np.array(found.triangles)
+    return Mesh(vertices, faces) if len(faces) else PointCloud(vertices)

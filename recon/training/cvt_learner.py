@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -65,7 +66,7 @@ class CvtLearner(PhotoLearner):
             return group
         rows = torch.randint(len(model.sites), (64,), generator=self.generator(), device=self.device)
         points = model.sites.detach()[rows].cpu().numpy()
-        framing = sum(photo.camera.sees(points) * 1 for photo in group)
+        framing = np.sum([photo.camera.sees(points) for photo in group], axis=0)
         return tuple(photo.window(points[framing.argmax()], most) for photo in group)
 
     def _clear_depth(self, view: ComparedView) -> Tensor:
@@ -77,8 +78,9 @@ class CvtLearner(PhotoLearner):
         """The same [N, ...] values, with smaller gradients at the cells that these views say nothing about.
 
         Otherwise a crevice that two photos of fifty see would be smoothed at every step, and corrected at few.
+        Without masks, only that smoothing shrinks the webs that span narrow gaps.
         """
-        if self.method.unmet_weight == 1:
+        if self.method.unmet_weight == 1 or not self.representation.scene.has_masks:
             return list(tensors)
         neighbors = self.representation.stencil.neighbors
         weights = torch.full_like(self.representation.sdf, self.method.unmet_weight)

@@ -1,12 +1,23 @@
 """What stereo found in one photo."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from recon.geometry import Camera
+
+_LEAST_CONTRAST = 0.015  # The deviation of brightness in a patch that ought to have matched.
+
+
+def box_mean(image: Tensor, radius: int) -> Tensor:
+    """Of the square about each pixel of an [H, W] image, whose border repeats."""
+    padded, (height, width) = pad(image[None], [radius] * 4, mode="replicate")[0], image.shape
+    rows = sum((padded[top : top + height] for top in range(1, 2 * radius + 1)), padded[:height])
+    sums = sum((rows[:, left : left + width] for left in range(1, 2 * radius + 1)), rows[:, :width])
+    return sums / (2 * radius + 1) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +48,16 @@ class DepthMap:
     def is_surface(self) -> Tensor:
         """[H, W]"""
         return self.z_depth.nan_to_num(posinf=0) > 0
+
+    def gaps(self) -> Self:
+        """A map that is infinite where pixels have texture and yet no match, and 0 elsewhere.
+
+        As a rule they look through a gap, at something that the neighbouring photos cannot see.
+        """
+        gray, is_unknown = self.rgb.float() @ self.z_depth.new_full((3,), 1 / 765), self.z_depth == 0
+        has_texture = box_mean(gray * gray, 1) - box_mean(gray, 1).square() > _LEAST_CONTRAST**2
+        is_gap = is_unknown & (box_mean((is_unknown & has_texture).float(), 2) > 0.6)
+        return replace(self, z_depth=torch.where(is_gap, torch.inf, 0))
 
     def sample(self, share: float) -> Tensor:
         """[N, 9] the points and normals, in the world, and the colours in 0..1, of a random share of the surface."""

@@ -1,7 +1,7 @@
 """Shapes for a model to start from, in the working frame."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -141,10 +141,17 @@ def carve(scene: PhotoScene, maps: Sequence[DepthMap], device: torch.device) -> 
     )
     if len(seen) >= _NUM_NEAREST:
         # Where no camera looks, the nearest surface goes on, in place of its shadow.
-        unsure = ((through < 2) & (hidden > 2 * unknown)).nonzero()[:, 0]
-        planes = _merged(seen, band)
-        rows = NeighborTree(planes[:, :3]).query(points[unsure], min(8, len(planes)))[1]
-        leaning[unsure[_height_above(points[unsure], planes, rows) > 0]] = -1
+        is_hidden = hidden > 2 * unknown
+        in_gap = torch.zeros_like(is_hidden)
+        if not scene.has_masks:
+            in_gap = _votes(points, torch.zeros_like(hidden), (each.gaps() for each in maps))[:, 2] > 0
+        unsure, planes = ((through < 2) & (is_hidden | in_gap)).nonzero()[:, 0], _merged(seen, band)
+        distances, rows = NeighborTree(planes[:, :3]).query(points[unsure], min(8, len(planes)))
+        cosines = _height_above(points[unsure], planes, rows) / distances.mean(dim=1)
+        leaning[unsure[cosines > 0]] = -1
+        # A ray through a gap ends somewhere, so it spares what lies squarely behind a seen surface.
+        is_spared = (cosines < -0.6) | ((cosines < 0) & (distances[:, 0] < 1.5 * band))
+        leaning[unsure[in_gap[unsure] & ~is_spared]] = -1
     is_inside[is_inside] = (sums / band + through < _HIDDEN_VOTES * leaning).cpu().numpy()
     if not is_inside.any():
         raise ReconError(
@@ -181,7 +188,7 @@ def _hull(maps: Sequence[DepthMap], centers: np.ndarray, radius: float) -> np.nd
         raise ReconError("No point in the bounds is inside the masks. Check data.bounds and the masks.") from None
 
 
-def _votes(points: Tensor, bands: Tensor, maps: Sequence[DepthMap]) -> Tensor:
+def _votes(points: Tensor, bands: Tensor, maps: Iterable[DepthMap]) -> Tensor:
     """[N, 5] as in `add_votes`."""
     points, votes = points.contiguous(), points.new_zeros(len(points), 5)
     for each in maps:

@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import interpolate
 
 from cuda_ops.patch_match import PatchMatcher, pack_quads
 from cuda_ops.view_pair import mutual_visibility
-from recon.data.photos.depth_map import DepthMap
+from recon.data.photos.depth_map import DepthMap, box_mean
 from recon.data.photos.flat_holes import fill_flat_holes
 from recon.data.photos.neighbors import neighbor_views
 from recon.data.photos.pyramid import crop_to_mask, level_camera, resize
@@ -120,16 +120,8 @@ def _resized(image: Tensor, shape: torch.Size) -> Tensor:
 
 def _is_unsettled(disparity: Tensor, scores: Tensor) -> Tensor:
     """[H, W] 0 where [H, W] disparities, in pixels, are sure and flat, so that a finer level would add nothing."""
-    is_open = ((_box_mean(disparity, 3) - disparity).abs() > _SETTLED_PIXELS) | (scores < _SETTLED_SCORE)
-    return (_box_mean(is_open.float(), 2) > 0.1).float()
-
-
-def _box_mean(image: Tensor, radius: int) -> Tensor:
-    """Of the square about each pixel of an [H, W] image, whose border repeats."""
-    padded, (height, width) = pad(image[None], [radius] * 4, mode="replicate")[0], image.shape
-    rows = sum((padded[top : top + height] for top in range(1, 2 * radius + 1)), padded[:height])
-    sums = sum((rows[:, left : left + width] for left in range(1, 2 * radius + 1)), rows[:, :width])
-    return sums / (2 * radius + 1) ** 2
+    is_open = ((box_mean(disparity, 3) - disparity).abs() > _SETTLED_PIXELS) | (scores < _SETTLED_SCORE)
+    return (box_mean(is_open.float(), 2) > 0.1).float()
 
 
 def _inverse_depth_range(scene: PhotoScene, camera: Camera) -> tuple[float, float]:
@@ -189,10 +181,8 @@ def _confirmed(own: DepthMap, others: Sequence[DepthMap], wanted: Tensor) -> Dep
 def _without_specks(own: DepthMap) -> DepthMap:
     """In blank areas, a few wrong depths are confirmed by chance. Right ones come in company."""
     is_surface, is_wanted = own.is_surface, own.z_depth.isfinite()
-    is_dense = _box_mean(is_surface.float(), _SPECK_RADIUS) > _LEAST_DENSITY * _box_mean(
-        is_wanted.float(), _SPECK_RADIUS
-    )
-    is_kept = _box_mean((is_dense & is_surface).float(), 2) > 0
+    is_dense = box_mean(is_surface.float(), _SPECK_RADIUS) > _LEAST_DENSITY * box_mean(is_wanted.float(), _SPECK_RADIUS)
+    is_kept = box_mean((is_dense & is_surface).float(), 2) > 0
     return replace(own, z_depth=own.z_depth.masked_fill(is_surface & ~is_kept, 0))
 
 

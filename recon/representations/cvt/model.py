@@ -157,7 +157,8 @@ class Cvt(PhotoModel):
             values.index_select(0, hits.met) for values in (voronoi.sites, planes, self.features)
         )
         shaded = planes if self.settings.shading_moves_surface else planes.detach()
-        without, probes = self.settings.without, self.probes
+        without = self.settings.without
+        probes: Tensor = self.probes
         if not all(kept := [name not in without for name in ("view_probes", "reflection_probes")]):
             probes = probes * probes.new_tensor(kept)[:, None, None]
         radiance = self.decoder(decoder_inputs(sites, shaded, features, probes, packed))
