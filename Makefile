@@ -15,8 +15,8 @@ demo: .venv/installed
 
 demo-photos: .venv/installed
 	$(BIN)/python -m recon.data.photos.generated outputs/demo-photos/knot
-	$(BIN)/python train.py model=cvt data.path=outputs/demo-photos/knot preset=draft trainer.max_steps=400 \
-		model.last_sites=60000 reference=outputs/demo-photos/knot/reference.ply hydra.run.dir=outputs/demo-photos
+	$(BIN)/python train.py model=cvt data.path=outputs/demo-photos/knot preset=draft trainer.max_steps=200 \
+		model.first_sites=40000 model.last_sites=60000 reference=outputs/demo-photos/knot/reference.ply hydra.run.dir=outputs/demo-photos
 
 test: .venv/installed
 	$(BIN)/python -m pytest -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)

@@ -3,7 +3,7 @@
     python -m experiments.held_out_correlation SCENE MESH.ply... [--hold-out-every 8] [--level 1]
 
 Each held-out photo is compared with its two best neighbours, through the mesh, by the ZNCC of 5 x 5 patches. The score
-is the mean over all its pixels, or over its mask. A pixel counts 0 if the mesh misses it or hides it from the neighbour.
+is the mean over all its pixels, or over its mask. A pixel counts 0 if the mesh misses it or hides it from the other.
 """
 
 import argparse

@@ -31,8 +31,8 @@ class CvtMethod(PhotoMethod, CvtSettings):
     """configs/model/cvt.yaml describes each setting."""
 
     start: Literal["stereo", "sphere"]
-    max_rays: PositiveInt | None
-    unmet_weight: Fraction
+    max_rays: PositiveInt | None = None
+    unmet_weight: Fraction = 1
     first_sites: SiteCount
     last_sites: SiteCount
     growth: Literal["split", "pixels"]
@@ -68,7 +68,7 @@ class CvtMethod(PhotoMethod, CvtSettings):
         from recon.representations.cvt.seeding import seed_sites
 
         budget.require(self.last_sites * _BYTES_PER_SITE, f"{self.last_sites:,} sites", "Lower model.last_sites")
-        solid = self.stereo_solid(scene, device) if self.start == "stereo" else ball(scene.bounds, device)
+        solid = self.stereo_solid(scene, device, budget) if self.start == "stereo" else ball(scene.bounds, device)
         sites, sizes = seed_sites(solid.box, solid.demand(), self.first_sites, self.grading)
         model = Cvt(scene, self, sites, solid.distances(sites, sizes))
         model.first_sizes = sizes

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _FEWEST_PIXELS = 64 * 64  # Of the bounds in a photo. Coarser levels show too little to learn from.
 _STEREO_PIXELS = 3e4, 1e6  # The least and the most for one photo.
+_BYTES_PER_STEREO_PIXEL = 32
 _FEWEST_VIEWS = 2  # One camera alone cannot tell how far a surface is.
 _SMALLEST_PIECE = 1e-3  # As a share of the mesh's area.
 
@@ -65,12 +66,14 @@ class PhotoMethod(Method):
         scene = data.normalised()
         return self.build(scene, device, budget), scene.to_world.inverse()
 
-    def stereo_solid(self, scene: PhotoScene, device: torch.device) -> Solid:
+    def stereo_solid(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> Solid:
         """The shape that classical stereo finds."""
         from recon.data.photos.solids import carve
         from recon.data.photos.stereo import stereo_depths
 
         max_pixels = float(np.clip(1e6 * self.stereo_megapixels / len(scene.views), *_STEREO_PIXELS))
+        num_pixels = sum(min(math.prod(view.camera.size), max_pixels) for view in scene.views)
+        budget.require(num_pixels * _BYTES_PER_STEREO_PIXEL, "Matching the photos", "Lower model.stereo_megapixels")
         return carve(scene, stereo_depths(scene, max_pixels, device), device)
 
     def final_level(self, scene: PhotoScene) -> int:
@@ -107,8 +110,8 @@ class PhotoMethod(Method):
                 vertices, colors = painted[:, :3], painted[:, 3:].byte()
         if not len(faces):
             raise ReconError(
-                "Training found no surface within the bounds. Check that the cameras and masks "
-                "belong to these photos, or set data.bounds."
+                "Training found no surface within the bounds that two cameras see. Check that the cameras and masks "
+                "belong to these photos, set data.bounds, or set meshing.keep_unseen=true."
             )
         return Mesh(frame.inverse()(vertices.cpu().numpy()), faces.cpu().numpy(), colors.cpu().numpy())
 

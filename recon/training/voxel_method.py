@@ -41,7 +41,7 @@ class SecondStep(Settings):
 class VoxelMethod(PhotoMethod, VoxelSettings):
     """configs/model/sparse_voxels.yaml describes each setting."""
 
-    start: Literal["stereo", "fog"]
+    start: Literal["stereo", "fog"] = "fog"
     prior: DepthPrior
     benchmark: Literal["dtu", "tnt"]
     max_rays: PositiveInt | None
@@ -83,7 +83,7 @@ class VoxelMethod(PhotoMethod, VoxelSettings):
         model = SparseVoxels(scene, self, device, budget)
         model.match_background()
         if self.start == "stereo":
-            solid, count = self.stereo_solid(scene, device), len(model.leaves) + round(self.max_leaves[0])
+            solid, count = self.stereo_solid(scene, device, budget), len(model.leaves) + round(self.max_leaves[0])
             leaves = refine_around(model.leaves, model.root_edge, *solid.demand()[:2], count)
             model.start_on_surface(leaves, solid.distances, solid.colors)
         return model

@@ -156,7 +156,8 @@ def carve(scene: PhotoScene, maps: Sequence[DepthMap], device: torch.device) -> 
     if not is_inside.any():
         raise ReconError(
             "The photos agree on no surface within the bounds. Check that the cameras and masks belong to "
-            "these photos and that neighbouring photos overlap, or set data.bounds."
+            "these photos and that neighbouring photos overlap, or set data.bounds. For a subject without "
+            "texture, try model=sparse_voxels model.start=fog."
         )
     # Ground and walls go on beyond the bounds.
     padded = np.pad(is_inside, 1) if scene.has_masks or is_inside.all() else np.pad(is_inside, 1, "edge")

@@ -48,6 +48,12 @@ def morton_codes(leaves: Tensor) -> Tensor:
     return bits[0] << 2 | bits[1] << 1 | bits[2]
 
 
+def rows_at(codes: Tensor, points: Tensor, root_edge: float) -> Tensor:
+    """[P] among leaves of these ascending Morton codes, the only one that can hold each of [P, 3] points."""
+    steps = ((points.double() / root_edge + 0.5) * 2**MAX_LEVEL).clamp(0, 2**MAX_LEVEL - 1)
+    return (torch.searchsorted(codes, morton_codes(steps), right=True) - 1).clamp_min(0)
+
+
 def children(leaves: Tensor) -> Tensor:
     """[N, 8, 4] in Morton order."""
     low = leaves[:, None, :3] + corner_offsets(leaves) * (_steps(leaves) // 2)[:, None, None]

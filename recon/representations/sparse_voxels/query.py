@@ -5,9 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cuda_ops.voxel_leaves import MAX_LEVEL
 from recon.representations.sparse_voxels.model import SparseVoxels
-from recon.representations.sparse_voxels.octree import boxes, morton_codes
+from recon.representations.sparse_voxels.octree import boxes, morton_codes, rows_at
 
 
 def densities(model: SparseVoxels, scale: float) -> Callable[[Tensor], dict[str, Tensor]]:
@@ -16,9 +15,7 @@ def densities(model: SparseVoxels, scale: float) -> Callable[[Tensor], dict[str,
     centers, edges = boxes(model.leaves, model.root_edge)
 
     def at(points: Tensor) -> dict[str, Tensor]:
-        steps = ((points.double() / model.root_edge + 0.5) * 2**MAX_LEVEL).clamp(0, 2**MAX_LEVEL - 1)
-        # A leaf's points have the codes from its own on, so only the last leaf up to a code can hold that point.
-        rows = order[(torch.searchsorted(codes, morton_codes(steps), right=True) - 1).clamp_min(0)]
+        rows = order[rows_at(codes, points, model.root_edge)]
         local = (points - centers[rows]) / edges[rows, None] + 0.5
         raw = model.densities.detach()[model.corners[rows]]
         for along in local.T:

@@ -14,6 +14,7 @@ from recon.representations.sparse_voxels.octree import (
     children,
     corner_offsets,
     morton_codes,
+    rows_at,
     shell,
     split_leaves,
 )
@@ -69,20 +70,14 @@ def refine_around(leaves: Tensor, root_edge: float, points: Tensor, shares: Tens
         codes = morton_codes(leaves)
         edges = boxes(leaves, root_edge)[1]
         # Shaken, so that a leaf which the surface only grazes is split as well.
-        shaken = points + (torch.rand_like(points) - 0.5) * edges[_holding(codes, points, root_edge), None] / 2
-        held = _holding(codes, shaken, root_edge).bincount(shares, len(leaves)) * (leaves[:, 3] < MAX_LEVEL)
+        shaken = points + (torch.rand_like(points) - 0.5) * edges[rows_at(codes, points, root_edge), None] / 2
+        held = rows_at(codes, shaken, root_edge).bincount(shares, len(leaves)) * (leaves[:, 3] < MAX_LEVEL)
         if not held.any():
             break
         chosen = torch.zeros_like(held, dtype=torch.bool)
         chosen[held.topk(min(room, int((held > held.max() / 4).sum()))).indices] = True
         leaves = split_leaves(leaves, chosen)[0]
     return leaves
-
-
-def _holding(codes: Tensor, points: Tensor, root_edge: float) -> Tensor:
-    """[P] the rows of the leaves, of these ascending Morton codes, that hold [P, 3] points."""
-    steps = ((points / root_edge + 0.5) * 2**MAX_LEVEL).clamp(0, 2**MAX_LEVEL - 1).int()
-    return (torch.searchsorted(codes, morton_codes(steps), right=True) - 1).clamp_min(0)
 
 
 def corner_places(leaves: Tensor, corners: Tensor, count: int, root_edge: float) -> tuple[Tensor, Tensor]:
