@@ -102,6 +102,19 @@ def test_binary_ply_of_mixed_polygons_is_refused_not_misread(read, polygons):
         read("mixed.ply", ply("binary_little_endian", polygons))
 
 
+@pytest.mark.parametrize("counts", [[2, 1, 3] * 3, [2, 3, 3] * 3, [2] * 9, [1] * 9])
+def test_binary_ply_with_lists_of_views_is_read_or_refused_but_not_misread(read, counts):
+    fields = "".join(f"property double {axis}\n" for axis in "xyz") + "property list uint8 uint32 view_indices\n"
+    content = f"ply\nformat binary_little_endian 1.0\nelement vertex 9\n{fields}end_header\n".encode()
+    for point, count in zip(POINTS, counts, strict=True):
+        content += point.astype("<f8").tobytes() + bytes([count]) + bytes(4 * count)
+    if len(set(counts)) == 1:
+        assert_cloud(read("dense.ply", content))
+    else:  # The first file is as long as if every list were like its first.
+        with pytest.raises(ReconError, match="lists of views"):
+            read("dense.ply", content)
+
+
 def test_map_coordinates_in_text_keep_their_digits_though_declared_float(read):
     assert_cloud(read("map.ply", ply("ascii").replace(b"double", b"float")), colors=COLORS)
 

@@ -15,8 +15,8 @@ from recon.geometry import Mesh, PointCloud
 
 _ELEMENTS = ("vertex", "face", "tristrips", "camera")
 _DAMAGED = (
-    "it is cut short or damaged, is no PLY, or is a binary PLY that mixes triangles with larger polygons. "
-    "Copy it again, or export it triangulated."
+    "it is cut short or damaged, is no PLY, or is a binary PLY that mixes triangles with larger polygons or gives its "
+    "points lists of views, as OpenMVS does. Copy it again, or export it triangulated, without those lists or as ASCII."
 )
 
 
@@ -68,6 +68,10 @@ def _columns(element: dict[str, Any]) -> dict[str, np.ndarray]:
     for name, kind in element["properties"].items():
         if columns[name].dtype == object and "$LIST" not in kind:  # Beside lists of several lengths, or cut short.
             columns[name] = np.stack(columns[name])
+        elif columns[name].dtype.names:  # A binary list, read at the first row's length whatever the others state.
+            if (columns[name]["f0"] != columns[name]["f0"][0]).any():
+                raise ValueError
+            columns[name] = columns[name]["f1"].reshape(element["length"], -1)
     return columns
 
 
@@ -78,10 +82,6 @@ def _triangles(tables: dict[str, dict[str, np.ndarray]]) -> np.ndarray | None:
         lists = tables[element].get("vertex_indices", tables[element].get("vertex_index"))
         if lists is None:
             raise FormatError(f"its '{element}' element has no list called vertex_indices. Name its corners so.")
-        if lists.dtype.names:  # Binary rows: a length, then the list.
-            if (lists["f0"] != lists["f0"][0]).any():
-                raise FormatError(_DAMAGED)
-            lists = lists["f1"].reshape(len(lists), -1)
         if lists.dtype == object:
             polygons = Polygons(np.array([len(row) for row in lists]), np.concatenate(lists))
         else:
