@@ -106,6 +106,28 @@ def test_given_normals_are_repaired(fault):
     assert np.vecdot(normals, truth[rows]).min() > 0.9
 
 
+@pytest.mark.parametrize("vectors", ["one placeholder", "colours", "mapped to 0..1"])
+def test_vectors_that_are_no_normals_are_replaced(vectors):
+    points, truth = shapes.torus(3000)
+    colors = np.random.default_rng(1).random((3000, 3))
+    wrong = {"one placeholder": np.tile([0, 0, 1], (3000, 1)), "colours": colors, "mapped to 0..1": truth / 2 + 0.5}
+    rows, normals = repaired(points, wrong[vectors])
+    assert np.vecdot(normals, truth[rows]).min() > 0.9
+
+
+def test_one_object_that_is_inside_out_is_turned_but_one_in_a_room_is_not():
+    (large, outwards), (beside, small) = shapes.sphere(3000), shapes.sphere(300, 0.3, (2, 0, 0))
+    points, truth = shapes.joined((large, outwards), (beside, small))
+    assert share_outward(points, truth, np.vstack([outwards, -small])) == 1
+    points, truth = shapes.joined((large, -outwards), (0.3 * small, small))
+    assert share_outward(points, truth, truth) == 1
+
+
+@pytest.mark.parametrize("count", [100, 300, 1200])
+def test_a_solid_around_the_origin_is_no_room_for_having_a_sparser_neighbour(count):
+    assert share_outward(*shapes.joined(shapes.sphere(6000), shapes.sphere(count, 1, (3, 0, 0), seed=1))) > 0.99
+
+
 def test_good_normals_are_kept_even_inwards_or_on_faces_that_touch():
     box = trimesh.creation.box()
     touching = samples(box + trimesh.creation.box([0.6, 0.6, 0.6]).apply_translation([0.8, 0, 0]), 10_000)

@@ -21,7 +21,15 @@ from recon.representations.kernel_field.raw.neighborhoods import (
     nearest,
 )
 from recon.representations.kernel_field.raw.sheets import Sheets
-from recon.representations.kernel_field.raw.signs import conflict, encloses, outvoted, share_outvoted, wall_evidence
+from recon.representations.kernel_field.raw.signs import (
+    are_askew,
+    conflict,
+    encloses,
+    encloses_both_ways,
+    outvoted,
+    share_outvoted,
+    wall_evidence,
+)
 from recon.representations.kernel_field.raw.viewpoints import towards_viewer
 
 log = logging.getLogger(__name__)
@@ -57,7 +65,16 @@ def outward_normals(
     if is_missing.any():
         log.info(f"{int(is_missing.sum()):,} normals are zero or not finite.")
         normals = torch.where(is_missing, estimated(), given)
-    if is_missing.all() or (before := conflict(points, normals)) <= _TOLERATED_CONFLICT:
+    if is_missing.all():
+        return normals
+    if are_askew(points, normals):
+        log.warning("The given normals do not stand across the surface, so they are estimated.")
+        return estimated()
+    if (before := conflict(points, normals)) <= _TOLERATED_CONFLICT:
+        # An object that is inside out as a whole has no neighbours to disagree with.
+        if encloses_both_ways(points, normals):
+            turned = torch.where(vecdot(normals, estimated())[:, None] < 0, -normals, normals)
+            return _reported(given, turned) if encloses(points, turned) else normals
         return normals
     # Noise mixes the two sides of a thin wall. That looks like conflict, which one sheet would resolve.
     walls = wall_evidence(points, normals)
@@ -76,9 +93,13 @@ def outward_normals(
         turned = torch.where(cosines.abs() > 0.5, normals * cosines.sign(), estimated())
         if conflict(points, turned) < left / 2 and wall_evidence(points, turned) >= 0.8 * walls:
             normals = turned
-    if normals is not given:
-        log.info(f"Turned round {int((vecdot(given, normals) < 0).sum()):,} normals that faced the wrong way.")
-    return normals
+    return _reported(given, normals)
+
+
+def _reported(given: Tensor, repaired: Tensor) -> Tensor:
+    if count := int((vecdot(given, repaired) < 0).sum()):
+        log.info(f"Turned round {count:,} normals that faced the wrong way.")
+    return repaired
 
 
 def _on_the_side_of(given: Tensor, estimated: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Whether neighbouring normals agree on a side, and making them."""
+"""Whether normals agree with their points and with each other, and making them agree on a side."""
 
 import math
 
@@ -7,10 +7,26 @@ from torch import Tensor
 from torch.linalg import vecdot
 from torch.nn.functional import normalize
 
+from cuda_ops.planes import fit_planes
 from cuda_ops.winding import WindingTree
 from recon.representations.kernel_field.raw.neighborhoods import NUM_NEIGHBORS, along, gather, nearest
 
 _NUM_PROBES = 4096
+_NEARLY_ALL = 0.97
+
+
+def are_askew(points: Tensor, normals: Tensor) -> bool:
+    """Whether [N, 3] vectors do not stand across the surface at all, such as one placeholder for every normal."""
+    points, normals = _thinned(points, normals)
+    rows = nearest(points, points, 10)[1]
+    flat = (fit_planes(points, rows).roughness < 0.2).nonzero()[:, 0]
+    if len(flat) < max(len(points) / 5, 100):  # Among thin bars, the few flat neighbourhoods are so by chance.
+        return False
+    own, others = normals[flat, None], gather(normals, rows[flat, 1:5])
+    # A chord is at right angles to the mean of its ends' normals. With unrelated vectors the sine is uniform.
+    means = normalize(own + others * vecdot(own, others).sign()[..., None], dim=-1)
+    chords = normalize(gather(points, rows[flat, 1:5]) - points[flat, None], dim=-1)
+    return bool(vecdot(chords, means).abs().quantile(0.25) > 0.15)
 
 
 def conflict(points: Tensor, normals: Tensor) -> float:
@@ -53,12 +69,24 @@ def share_outvoted(points: Tensor, normals: Tensor) -> float:
 
 def encloses(points: Tensor, normals: Tensor) -> bool:
     """Whether the normals bound a solid or a room, apart from faces that are there twice, with opposite signs."""
+    return max(_shares_enclosing(points, normals)) > _NEARLY_ALL
+
+
+def encloses_both_ways(points: Tensor, normals: Tensor) -> bool:
+    """Whether all parts are closed, but some are inside out. A cavity in a solid, or a solid in a room, is not."""
+    shares = _shares_enclosing(points, normals)
+    return sum(shares) > _NEARLY_ALL and min(shares) > 1 - _NEARLY_ALL
+
+
+def _shares_enclosing(points: Tensor, normals: Tensor) -> tuple[float, float]:
+    """Of the points whose winding number is that on a solid, and of those where it is that on a room's walls."""
     points, normals = _thinned(points, normals)
     distances, rows = nearest(points, points, NUM_NEIGHBORS)
     is_single = (along(gather(normals, rows), normals) > -0.85).all(1)
+    if is_single.float().mean() <= 0.1:
+        return 0.0, 0.0
     winding = WindingTree(points, normals, distances[:, -1].square() * (math.pi / rows.shape[1]))(points[is_single])
-    sides = (winding > 0.2, winding < -0.2)
-    return bool(is_single.float().mean() > 0.1) and any(side.float().mean() > 0.97 for side in sides)
+    return float((winding > 0.2).float().mean()), float((winding < -0.2).float().mean())
 
 
 def _opposed_slopes(points: Tensor, normals: Tensor) -> tuple[Tensor, int]:

@@ -57,7 +57,10 @@ def towards_viewer(
 def _thins_out_from(place: Tensor, points: Tensor, around: Neighborhoods) -> bool:
     """Whether the points are spread more evenly in angle than in space. That tells a room from a solid."""
     log_areas = around.areas.log()
-    return bool((log_areas - (points - place).square().sum(1).clamp_min(1e-12).log()).std() < 0.85 * log_areas.std())
+    log_angles = log_areas - (points - place).square().sum(1).clamp_min(1e-12).log()
+    # By the bulk of the points, or one sparse neighbour would make a room of a solid around the origin.
+    in_angle, in_space = (logs.quantile(logs.new_tensor([0.15, 0.85])).diff() for logs in (log_angles, log_areas))
+    return bool(in_angle < 0.85 * in_space)
 
 
 def _is_one_layer(
@@ -73,5 +76,6 @@ def _is_one_layer(
     areas = areas.clamp_max(areas.quantile(0.995))
     # By area, a sparse back shows; by count, a dense object on a wide floor does.
     hides = any(seen @ hidden > _MOST_HIDDEN * seen.sum() for seen in (areas * cosines, cosines))
-    wraps_round = (vecdot(sheets.facing(directions)[probes], directions[probes]) < -0.5).float().mean() > 0.02
+    faces_away = (vecdot(sheets.facing(directions)[probes], directions[probes]) < -0.5).float()
+    wraps_round = faces_away.mean() > 0.02 or areas @ faces_away > 0.04 * areas.sum()
     return bool(areas @ cosines > _LEAST_FACING * areas.sum() and not hides and not wraps_round)
