@@ -1,6 +1,7 @@
 """The jobs of a sweep: those that left a record, and those that were only planned."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -15,8 +16,9 @@ from hydra.errors import HydraException
 from recon.errors import ReconError
 
 _SCENE_KEYS = ("data.scene", "data.path", "reference")
-# These belong to a scene or to the machine, and so do not tell one row from another.
-_NOT_OF_A_ROW = {*_SCENE_KEYS, "seed", "data.root", "data.bounds", "protocol.root", "protocol.tau", "viewer"}
+# These belong to a scene, and so tell one row from another only if they were swept.
+_OF_A_SCENE = {*_SCENE_KEYS, "data.root", "data.bounds", "protocol.root", "protocol.tau"}
+_NOT_OF_A_ROW = {*_OF_A_SCENE, "seed", "viewer", "viewer_address"}
 _VARIANT_KEYS = ("variant", "cull", "mesh_points", "alignment", "level", "mask_erosion")
 _TIMED_STAGES = ("initialise", "fit", "mesh")
 
@@ -41,9 +43,9 @@ class Job:
     device: str = ""
     warnings: tuple[str, ...] = ()
 
-    @property
-    def row(self) -> tuple[tuple[str, str], ...]:
-        return tuple(sorted((key, value) for key, value in self.typed.items() if key not in _NOT_OF_A_ROW))
+    def row(self, swept: set[str]) -> tuple[tuple[str, str], ...]:
+        """The settings that name its row. `swept` is from `swept_scene_keys`."""
+        return tuple(sorted(item for item in self.typed.items() if item[0] not in _NOT_OF_A_ROW - swept))
 
     @property
     def scene(self) -> str:
@@ -52,6 +54,14 @@ class Job:
     @property
     def seed(self) -> str:
         return self.typed.get("seed", "0")
+
+
+def swept_scene_keys(jobs: Iterable[Job]) -> set[str]:
+    """Those settings of a scene that have several values for every scene."""
+    by_scene = defaultdict(list)
+    for job in jobs:
+        by_scene[job.scene].append(job.typed)
+    return {key for key in _OF_A_SCENE if all(len({one.get(key) for one in each}) > 1 for each in by_scene.values())}
 
 
 def read_jobs(folder: Path) -> list[Job]:

@@ -4,13 +4,13 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from statistics import fmean, median, stdev
 
 from recon.errors import ReconError
 from recon.tables.benchmarks import Benchmark, PublishedRow, benchmark_of, benchmarks
-from recon.tables.jobs import Job
+from recon.tables.jobs import Job, swept_scene_keys
 
 _HIGHER_IS_BETTER = ("fscore", "precision", "recall", "normal_consistency", "iou", "psnr", "ssim")
 _COSTS = ("seconds", "memory_gb")  # They depend on the machine, so none falls short of a paper.
@@ -76,11 +76,12 @@ class Table:
 
 @dataclass(frozen=True)
 class _Setting:
-    """The jobs of one row of ours, by scene and seed."""
+    """The jobs of one row of ours, by scene and seed. `repeated` are the places that hid an older result."""
 
     typed: dict[str, str]
     facts: dict[str, str]
-    jobs: dict[tuple[str, str], Job]
+    jobs: dict[tuple[str, str], Job] = field(default_factory=dict)
+    repeated: set[tuple[str, str]] = field(default_factory=set)
 
     @property
     def seeds(self) -> list[str]:
@@ -110,13 +111,16 @@ def make_tables(jobs: Sequence[Job], metrics: Sequence[str] = ()) -> list[Table]
 
 def _settings(jobs: Sequence[Job]) -> list[_Setting]:
     rows: dict[object, _Setting] = {}
+    swept = swept_scene_keys(jobs)
     for job in jobs:
-        data = job.typed.get("data")
+        data, typed, place = job.typed.get("data"), job.row(swept), (job.scene, job.seed)
         defaults = {"model": "auto", "protocol": data if data in ("dtu", "tnt", "blendedmvs") else "points"}
-        row = rows.setdefault(job.row, _Setting(dict(job.row), defaults | dict(job.row), {}))
+        row = rows.setdefault(typed, _Setting(dict(typed), defaults | dict(typed)))
         row.facts.update(job.facts)
-        if job.status != "missing" or (job.scene, job.seed) not in row.jobs:
-            row.jobs[job.scene, job.seed] = job
+        if job.status != "missing" or place not in row.jobs:
+            if row.job(*place).values:
+                row.repeated.add(place)
+            row.jobs[place] = job
     for row in rows.values():  # Under model=auto, each scene chooses its own.
         models = {job.facts["model"] for job in row.jobs.values() if "model" in job.facts}
         row.facts["model"] = "/".join(sorted(models)) if models else row.facts["model"]
@@ -235,14 +239,17 @@ class _Layout:
             yield "We have no published figures for this table."
         elif not all(map(self._is_papers_mean, self.means)):
             yield "These are not all and only the paper's scenes, so our mean cannot be compared with a published one."
-        lacking, warnings = [], []
+        lacking, repeated, warnings = [], [], []
         for setting in self.settings:
             for scene, seed in ((s, seed) for group in self.columns.values() for s in group for seed in setting.seeds):
                 job, name = setting.job(scene, seed), f"{self._label(setting)}, {scene or 'the scene'}, seed {seed}"
                 lacking += [f"{name} ({job.status})"] * (job.status != "finished")
+                repeated += [name] * ((scene, seed) in setting.repeated)
                 warnings += [f"{name}: {warning}" for warning in job.warnings]
         if lacking:
             yield f"Without a result: {_listed(lacking, '; ')}."
+        if repeated:
+            yield f"Run more than once, of which the newest counts: {_listed(repeated, '; ')}."
         if warnings:
             yield f"Warnings: {_listed(warnings, ' ', 3)}"
         yield from self.benchmark.notes

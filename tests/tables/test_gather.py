@@ -111,6 +111,19 @@ def test_the_newer_of_two_runs_in_one_place_counts(tmp_path):
     paths = [record(tmp_path, f"{CVT_ON_DTU} data.scene=scan24", chamfer=chamfer) for chamfer in (0.25, 0.5)]
     os.utime(paths[1], (0, 0))
     assert gathered(tmp_path)["Chamfer", "cvt", "scan24"]["mean"] == "0.25"
+    assert "the newest counts: cvt, scan24, seed 0" in text(tmp_path)
+
+
+@pytest.mark.parametrize("key", ["protocol.tau", "data.root", "reference"])
+def test_a_setting_of_a_scene_makes_rows_only_if_it_is_swept(tmp_path, key):
+    for scene, value in (("scan24", 1), ("scan37", 2)):
+        record(tmp_path, f"{CVT_ON_DTU} data.scene={scene} {key}={value}", chamfer=value)
+    assert gathered(tmp_path)["Chamfer", "cvt", "Mean"]["mean"] == "1.5"
+    for scene, value in (("scan24", 2), ("scan37", 1)):
+        record(tmp_path, f"{CVT_ON_DTU} data.scene={scene} {key}={value}", chamfer=value)
+    cells = gathered(tmp_path)
+    assert [cells["Chamfer", f"cvt {key}={value}", "Mean"]["mean"] for value in (1, 2)] == ["1.0", "2.0"]
+    assert "the newest counts" not in text(tmp_path)
 
 
 def test_names_stay_text(tmp_path):
