@@ -1,5 +1,6 @@
 """Photos without cameras."""
 
+import errno
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -170,6 +171,14 @@ def test_a_cache_that_cannot_be_written_is_done_without(untidy, recovered, tmp_p
         DataSource(path=untidy).recover_poses(tmp_path / "poses")
     assert "XDG_CACHE_HOME" in caplog.text
     assert len(DataSource(path=untidy).load(0, tmp_path / "poses").views) == 6
+
+
+def test_a_full_disk_leaves_no_poses_that_would_block_the_next_attempt(untidy, recovered, tmp_path, no_recovery):
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with mock.patch("os.fsync", side_effect=[None, full]), pytest.raises(ReconError, match="No space"):
+        DataSource(path=untidy).recover_poses(tmp_path / "poses")
+    DataSource(path=untidy).recover_poses(tmp_path / "poses")
+    assert (tmp_path / "poses/images.bin").read_bytes() == (recovered / "images.bin").read_bytes()
 
 
 def test_changed_photos_do_not_replace_the_poses_of_a_trained_run(untidy, recovered, tmp_path, no_recovery):

@@ -124,6 +124,9 @@ def _recover(album: Album, checksums: dict[str, int], folder: Path) -> None:
 
 def _copy(source: Path, target: Path) -> None:
     (target / _RECORD).unlink(missing_ok=True)
-    for name in _FILES:
-        with write_whole(target / name) as file:
-            file.write((source / name).read_bytes())
+    with ExitStack() as undo:  # A part would pass for someone else's model, which a run refuses to replace.
+        for name in _FILES:
+            undo.callback((target / name).unlink, missing_ok=True)
+            with write_whole(target / name) as file:
+                file.write((source / name).read_bytes())
+        undo.pop_all()
