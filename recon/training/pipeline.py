@@ -125,7 +125,8 @@ def _score(run: Run, meshed: str, scorer: Scorer | None) -> str:
     scored = fingerprint(meshed, run.config["protocol"], reference and (reference.st_size, reference.st_mtime))
     if not run.stages.finished("score", scored):
         run.stages.discard("score", "report")
-        with run.stages.running("score", scored, [run.folder.metrics_path.name, run.folder.errors_path.name]):
+        details = [run.folder.errors_path.name, *run.protocol.figure_files] if scorer else []
+        with run.stages.running("score", scored, [run.folder.metrics_path.name, *details]):
             # Also in the record, since eval.py may be told to write its own metrics.json here.
             record["metrics"] = scorer.score(run.mesh, run.folder.path) if scorer else {}
             write_json(run.folder.metrics_path, record["metrics"])

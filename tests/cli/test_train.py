@@ -171,6 +171,14 @@ def test_a_skipped_report_stays_until_it_is_stale(folder, cloud):
     assert "would replace" in refusal(folder, cloud)
 
 
+def test_the_figures_of_a_score_go_with_it(folder, cloud):
+    figures = {"accuracy.ply", "completeness.ply", "precision_recall.png", "errors.npz"}
+    train(folder, cloud, "~report", f"reference={cloud}", "protocol.figures=true")
+    assert figures <= {path.name for path in folder.iterdir()}
+    train(folder, cloud, "~report", "meshing.resolution=24")
+    assert not figures & {path.name for path in folder.iterdir()}
+
+
 def test_stale_results_are_not_taken_for_the_runs(tmp_path, folder, cloud):
     own = train(folder, cloud, f"reference={cloud}")["metrics"]
     (folder / "metrics.json").write_text('{"chamfer": 7.0}')

@@ -38,6 +38,11 @@ class Protocol(Settings):
     seed: NonNegativeInt = 0
     figures: bool = True
 
+    @property
+    def figure_files(self) -> list[str]:
+        """The names that scoring may give its figures."""
+        return list(_FIGURES) if self.figures else []
+
     def for_run(self, folder: RunFolder) -> Self:
         """The protocol for that run's own mesh. The run need not have begun."""
         return self
