@@ -21,7 +21,6 @@ from omegaconf.errors import OmegaConfBaseException
 
 from recon import stopping
 from recon.cli.composing import composing
-from recon.cli.composing import make_paths_absolute as make_paths_absolute
 from recon.cli.resolvers import register_resolvers
 from recon.cli.sweeps import Failure, Sweep
 from recon.config_folder import CONFIG_DIR

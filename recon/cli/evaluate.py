@@ -8,7 +8,8 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from recon.cli.app import build, make_paths_absolute, run_app
+from recon.cli.app import build, run_app
+from recon.cli.composing import make_paths_absolute
 from recon.cli.evaluation_record import Evaluation
 from recon.cli.finished_run import open_run
 from recon.config_folder import CONFIG_DIR

@@ -7,7 +7,8 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import MISSING, DictConfig, OmegaConf
 
-from recon.cli.app import make_paths_absolute, run_app
+from recon.cli.app import run_app
+from recon.cli.composing import make_paths_absolute
 from recon.cli.finished_run import open_run
 from recon.errors import ReconError
 from recon.files import write_json

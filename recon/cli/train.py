@@ -13,7 +13,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from pydantic import Field, PositiveFloat
 
-from recon.cli.app import build, make_paths_absolute, run_app
+from recon.cli.app import build, run_app
+from recon.cli.composing import make_paths_absolute
 from recon.config_folder import CONFIG_DIR
 from recon.settings import Settings
 from recon.training.run_folder import RunFolder

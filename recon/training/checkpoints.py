@@ -34,7 +34,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise ReconError(f"{path} is missing or damaged. Restore it, or train in a new hydra.run.dir.") from error
 
 
-def read_state(path: Path) -> dict[str, Any]:
+def state_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """The representation's `state_dict`."""
-    state = read_checkpoint(path)["state_dict"]
+    state = checkpoint["state_dict"]
     return {name.removeprefix(_PREFIX): value for name, value in state.items() if name.startswith(_PREFIX)}

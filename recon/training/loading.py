@@ -127,10 +127,10 @@ def restore(
     budget: MemoryBudget,
 ) -> tuple[torch.nn.Module, Similarity]:
     """The representation in a folder's checkpoint, and its frame. `read_data` is called once, and only if needed."""
-    from recon.training.checkpoints import read_checkpoint
+    from recon.training.checkpoints import read_checkpoint, state_of
 
     checkpoint, read_data, scene = read_checkpoint(folder.checkpoint_path), cache(read_data), None
-    state = {name.removeprefix("representation."): value for name, value in checkpoint["state_dict"].items()}
+    state = state_of(checkpoint)
     if isinstance(method, PhotoMethod):
         read_photos = cast(Callable[[], PhotoScene], read_data)
         scene = (read_scene(folder, read_photos) or read_photos()).normalised()

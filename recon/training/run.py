@@ -14,7 +14,7 @@ from recon.geometry import Mesh, PhotoScene, PointCloud, Similarity
 from recon.hardware import MemoryBudget
 from recon.losses.term import LossTerm
 from recon.meshing.settings import MeshingSettings
-from recon.training.checkpoints import read_state
+from recon.training.checkpoints import read_checkpoint, state_of
 from recon.training.loading import restore
 from recon.training.method import Method
 from recon.training.outputs import Output
@@ -81,7 +81,7 @@ class Run:
     def reopen(self) -> tuple[torch.nn.Module, Similarity]:
         """A representation for the fit to load its checkpoint into. Photos need no first surface for that."""
         if isinstance(self.data, PhotoScene):
-            state, scene = read_state(self.folder.checkpoint_path), self.data.normalised()
+            state, scene = state_of(read_checkpoint(self.folder.checkpoint_path)), self.data.normalised()
             if (blank := self.method.blank(state, scene, self.device, self.budget)) is not None:
                 blank.load_state_dict(state)
                 return blank, scene.to_world.inverse()
