@@ -6,6 +6,7 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import MISSING, DictConfig, OmegaConf
+from pydantic import PositiveFloat
 
 from recon.cli.app import run_app
 from recon.cli.composing import make_paths_absolute
@@ -13,8 +14,12 @@ from recon.cli.finished_run import open_run
 from recon.errors import ReconError
 from recon.files import write_json
 from recon.meshing.settings import MeshingSettings
-from recon.settings import SettingsError
+from recon.settings import Settings, SettingsError
 from recon.training.stored_settings import changed
+
+
+class _TopLevel(Settings):
+    memory_gb: PositiveFloat | None
 
 
 def main() -> None:
@@ -34,6 +39,7 @@ def _given(settings: Any) -> dict[str, Any]:
 
 def _remesh(cfg: DictConfig) -> None:
     make_paths_absolute(cfg)
+    top = _TopLevel(memory_gb=cfg.memory_gb)
     run, changes = open_run(cfg), _given(OmegaConf.to_container(cfg.meshing, resolve=True))
     output_dir = Path(HydraConfig.get().runtime.output_dir)
     mesh_path, record_path = output_dir / "mesh.ply", output_dir / "meshing.json"
@@ -43,7 +49,7 @@ def _remesh(cfg: DictConfig) -> None:
         settings = changed(run.meshing, changes)
     except SettingsError as error:
         raise ReconError(f"meshing.{error}") from error
-    mesh = run.load(cfg.device, cfg.memory_gb).mesh(**changes)
+    mesh = run.load(cfg.device, top.memory_gb).mesh(**changes)
     mesh.save(mesh_path)
     write_json(record_path, {"run": cfg.run, "meshing": settings.model_dump(mode="json")})
     print(f"Mesh: {mesh_path} ({len(mesh.vertices):,} vertices, {len(mesh.faces):,} faces)")

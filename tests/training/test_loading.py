@@ -119,6 +119,10 @@ def test_remesh_changes_only_what_is_typed_and_leaves_the_run_alone(root, tmp_pa
     assert "meshing.resolution=1" in refusal(remesh, tmp_path, f"run={run}", "meshing.resolution=1")
 
 
+def test_remesh_names_a_budget_that_is_no_number(tmp_path):
+    assert "memory_gb='8GB': it should be" in refusal(remesh, tmp_path, "memory_gb=8GB")
+
+
 def test_rendered_cameras_serve_as_a_path(root, tmp_path):
     run, first, second = f"run={root / 'cvt'}", tmp_path / "first", tmp_path / "second"
     call(render, first, run, "views=held_out", "width=48")
