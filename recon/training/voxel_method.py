@@ -76,6 +76,7 @@ class VoxelMethod(PhotoMethod, VoxelSettings):
 
     def build(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> PhotoModel:
         from recon.representations.sparse_voxels.model import SparseVoxels
+        from recon.representations.sparse_voxels.octree import boxes
         from recon.representations.sparse_voxels.seeding import refine_around
 
         self._require(8**self.initial_level * (1 + self.shell_leaves), budget, "Lower model.initial_level")
@@ -85,7 +86,10 @@ class VoxelMethod(PhotoMethod, VoxelSettings):
         if self.start == "stereo":
             solid, count = self.stereo_solid(scene, device, budget), len(model.leaves) + round(self.max_leaves[0])
             leaves = refine_around(model.leaves, model.root_edge, *solid.demand()[:2], count)
-            model.start_on_surface(leaves, solid.distances, solid.colors)
+            # Fog in the open would harden at the rim of the bounds, to paint what lies beyond.
+            centers, edges = boxes(leaves, model.root_edge)
+            is_kept = ~solid.is_clear(centers, 1.5 * edges)
+            model.start_on_surface(leaves[is_kept] if is_kept.any() else leaves, solid.distances, solid.colors)
         return model
 
     def blank(self, state: dict[str, Any], scene: Any, device: torch.device, budget: MemoryBudget) -> PhotoModel:
