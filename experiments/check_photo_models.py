@@ -73,8 +73,8 @@ def check_training(name: str, backend: str, scratch: Path) -> dict[str, Any]:
     if name == "voxels_paper":
         settings += ["prior=folder", f"prior.path='{scene / 'prior'}'", "prior.holds=disparity"]
     settings += [f"reference='{scene / 'reference.ply'}'", f"device={'cuda' if is_full else 'cpu'}"]
-    unpruned = ["model.prune_threshold=[0,0]", "model.initial_fog=3"] * (name == "voxels_paper")  # Or no surface forms.
-    result = _train(backend, scratch / f"{name}_short", [*settings, *unpruned, "trainer.max_steps=20"])
+    # From fog or a sphere, so few steps would find no surface.
+    result = _train(backend, scratch / f"{name}_short", [*settings, "model.start=stereo", "trainer.max_steps=20"])
     if is_full and result["ok"]:
         result = _train(backend, scratch / name, settings)
     if is_full and result["ok"]:
