@@ -111,7 +111,7 @@ def _shorten(error: Exception) -> str:
     message = str(error).split("\nConfig search path")[0].strip()
     if plugin := re.search(r"Could not (?:find|load) 'hydra/\w+/(submitit|optuna)", message):
         extra = "slurm" if plugin[1] == "submitit" else "optuna"
-        return f"Hydra's {plugin[1]} plugin is not installed. Install recon with its extra: pip install '.[{extra}]'."
+        return f"Hydra's {plugin[1]} plugin is not installed. Add it: pip install 'recon-surfaces[{extra}]'."
     if unknown := re.match(r"Could not override '(.+?)'\.\s+(To append|No match)", message):
         return f"{unknown[1]} is not a setting. Check its spelling against --help, which lists them all."
     if "LexerNoViableAlt" in message or "override_grammar" in message:

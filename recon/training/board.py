@@ -1,6 +1,7 @@
 """A run's results in TensorBoard."""
 
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,12 @@ from recon.training.run_folder import RunFolder
 
 _MAX_BROWSER_VERTICES = 25_000  # TensorBoard is slow to write a mesh, and garbles one of 2^16 vertices or more.
 _PATHS = ("data.path", "data.root", "data.scene", "reference")  # The column `scene` stands for them.
+
+
+def wait_for_a_later_name(folder: RunFolder) -> None:
+    """TensorBoard reads logs in the order of their names, which tell only the second in which each was begun."""
+    if any(folder.tensorboard_path.glob(f"events.out.tfevents.{int(time.time())}.*")):
+        time.sleep(1)
 
 
 def show_mesh(folder: RunFolder, mesh: Mesh, image: np.ndarray) -> None:

@@ -94,6 +94,7 @@ def fit(run: Run, learner: Learner, on_save: Callable[[], None]) -> None:
     first_step = read_checkpoint(resumed)["global_step"] if resumed else 0
     if resumed:
         log.info(f"Going on from step {first_step:,} of {max_steps:,}.")
+    board.wait_for_a_later_name(folder)
     logger = TensorBoardLogger(folder.tensorboard_path, "", "", default_hp_metric=False, purge_step=first_step)
     logger.experiment.add_custom_scalars(board.layout(run.method.name, run.losses))
     with warnings.catch_warnings():

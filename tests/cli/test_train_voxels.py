@@ -20,7 +20,13 @@ from tests.cli.test_train import command
 from tests.evaluation.command import evaluate
 
 NUM_VIEWS = 12
-BRIEF = ("trainer.max_steps=20", "model.initial_level=3", "model.initial_fog=5", "model.max_leaves=3000")
+BRIEF = (
+    "trainer.max_steps=20",
+    "model.start=fog",
+    "model.initial_level=3",
+    "model.initial_fog=5",
+    "model.max_leaves=3000",
+)
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,9 @@
 import pytest
 from hydra import compose, initialize_config_dir
 
+from recon.cli.app import build
 from recon.cli.resolvers import register_resolvers
-from recon.config_folder import CONFIG_DIR, build
+from recon.config_folder import CONFIG_DIR
 from recon.errors import ReconError
 
 

@@ -1,5 +1,6 @@
 import operator
 import re
+import time
 
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -9,7 +10,7 @@ from tensorboard.util.tensor_util import make_ndarray
 from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh
 from recon.losses.term import LossTerm
-from recon.training.board import layout, show_mesh
+from recon.training.board import layout, show_mesh, wait_for_a_later_name
 from recon.training.run_folder import RunFolder
 from tests.cli.toy.runs import record, train
 
@@ -44,3 +45,11 @@ def test_the_layout_shows_each_loss_once_beside_those_of_its_module():
         [tag for tag in tags for pattern in patterns if re.search(pattern, tag)] for _, patterns in charts.values()
     ]
     assert shown == [tags[:1], tags[1:3], tags[3:]]
+
+
+def test_a_new_log_sorts_after_one_that_was_begun_just_now(tmp_path):
+    folder, second = RunFolder(tmp_path), int(time.time())
+    folder.tensorboard_path.mkdir()
+    (folder.tensorboard_path / f"events.out.tfevents.{second}.node.99999.0").touch()
+    wait_for_a_later_name(folder)
+    assert int(time.time()) > second

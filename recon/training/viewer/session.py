@@ -27,7 +27,7 @@ class Viewer:
 
     def __init__(self, address: str, title: str) -> None:
         if not find_spec("viser"):
-            raise ReconError("viewer=true needs viser. Install the extra `viewer`: pip install '.[viewer]'")
+            raise ReconError("viewer=true needs viser. Add it: pip install 'recon-surfaces[viewer]'")
         self._host, self._port = _usable(address)
         self._title, self._next_refresh, self._next_answer = title, 0.0, 0.0
 

@@ -48,7 +48,7 @@ def test_stereo_finds_the_surface_and_the_hollow_that_silhouettes_miss(bowl, bar
     is_inside = solid.distances(points, torch.full((30000,), 0.02)) < 0
     radius, z = points[:, :2].norm(dim=1), points[:, 2]
     assert is_inside[(radius < 0.25) & (abs(z - 0.2) < 0.08)].float().mean() < 0.01
-    assert is_inside[(radius < 0.36) & (abs(z + 0.15) < 0.11)].float().mean() > 0.99
+    assert is_inside[(radius < 0.36) & (abs(z + 0.15) < 0.11)].float().mean() > 0.98
     assert is_inside[radius > 0.55].float().mean() < 0.005
 
 

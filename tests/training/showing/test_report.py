@@ -94,8 +94,9 @@ def test_the_report_of_photos(photo_run, tmp_path):
         page.get_by_text("Shaded").click()
         before = drawn(page)
         page.get_by_text("Cameras", exact=True).click()
-        blue_before, blue = ((view[..., 2] > view[..., 0] + 50).sum() for view in (before, drawn(page)))
-        assert blue > blue_before + 100
+        # The mesh's back faces are a paler blue.
+        blue_before, blue = ((view[..., 2] > view[..., 0] + 120).sum() for view in (before, drawn(page)))
+        assert blue > blue_before + 20
         before = drawn(page)
         page.get_by_text("Bounds", exact=True).click()
         assert changed_share(before, drawn(page)) > 0.001

@@ -163,5 +163,5 @@ def test_an_address_that_cannot_be_bound_is_refused():
 
 
 def test_the_missing_extra_is_named():
-    with mock.patch.dict(sys.modules, viser=None), pytest.raises(ReconError, match="extra `viewer`"):
+    with mock.patch.dict(sys.modules, viser=None), pytest.raises(ReconError, match=r"\[viewer\]"):
         Viewer(ANY_PORT, "")
