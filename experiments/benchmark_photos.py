@@ -75,9 +75,11 @@ def plot(scenes: dict[str, Any], path: Path) -> None:
             for label, run in ordered:
                 place = run["seconds"], run["chamfer"]
                 axes.annotate(label, place, (4, 4), textcoords="offset points", fontsize=8, color=color)
-        axes.set(title=scene, xlabel="Seconds, whole process", ylabel="Chamfer, mm", xlim=0, ylim=0)
+        axes.set(title=scene, xlabel="Seconds, whole process", ylabel="Chamfer, mm", xlim=0, yscale="log")
+        axes.set_yticks([0.2, 0.3, 0.5, 1, 2], ["0.2", "0.3", "0.5", "1", "2"])
+        axes.minorticks_off()
         axes.grid(alpha=0.3)
-        axes.legend(fontsize=8, loc="lower right")
+        axes.legend(fontsize=8, loc="upper center")
     figure.savefig(path, dpi=100)
 
 
