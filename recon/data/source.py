@@ -61,7 +61,8 @@ class DataSource(Settings):
         photos = self._find_photos()
         if photos is None:
             return "points"
-        is_masked = self.masks and (photos.has_masks() if isinstance(photos, Album) else has_masks(photos))
+        # Masks that are ignored still show that the subject is an object.
+        is_masked = photos.has_masks() if isinstance(photos, Album) else has_masks(photos)
         return "object" if is_masked else "scene"
 
     @property

@@ -1,6 +1,7 @@
 """-m: many jobs, of which some fail."""
 
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -122,7 +123,7 @@ def photos(tmp_path_factory):
     [
         ((), "cvt"),
         (("model.last_sites=9000",), "cvt"),
-        (("data.masks=false", "prior=none"), "sparse_voxels"),
+        (("data.masks=false",), "cvt"),
         (("model=kernel_field",), "kernel_field"),
     ],
 )
@@ -134,13 +135,14 @@ def test_the_input_chooses_the_model(capsys, photos, overrides, model):
 @pytest.mark.parametrize(
     ("overrides", "models"),
     [
-        (("data.path={cloud},{photos}", "data.masks=true,false"), ["cvt", "kernel_field", "sparse_voxels"]),
+        (("data.path={cloud},{photos},{unmasked}",), ["cvt", "kernel_field", "sparse_voxels"]),
         (("data.path={photos}", "model=cvt,sparse_voxels", "model.megapixels=0.1"), ["cvt", "sparse_voxels"]),
     ],
 )
 def test_each_job_of_a_sweep_has_its_own_model(tmp_path, photos, overrides, models):
     knot().save(cloud := tmp_path / "knot.ply")
-    overrides = [override.format(cloud=cloud, photos=photos) for override in overrides]
+    unmasked = shutil.copytree(photos, tmp_path / "unmasked", ignore=shutil.ignore_patterns("mask"))
+    overrides = [override.format(cloud=cloud, photos=photos, unmasked=unmasked) for override in overrides]
     with pytest.raises(SystemExit, match="Not all jobs finished"):  # The seed ends each before any work.
         command("-m", f"hydra.sweep.dir={tmp_path / 'sweep'}", "seed=-1", *overrides)
     assert sorted(folder.name for folder in (tmp_path / "sweep").iterdir() if folder.is_dir()) == models

@@ -196,7 +196,7 @@ def test_masks_beside_the_photos_make_an_object(untidy, recovered, tmp_path):
         mask = Image.new("L", SIZE)
         mask.paste(255, (80, 50, 200, 160))
         mask.save(tmp_path / f"masks/IMG_{index}.png")
-    assert (DataSource(path=tmp_path).kind, DataSource(path=tmp_path, masks=False).kind) == ("object", "scene")
+    assert (DataSource(path=tmp_path).kind, DataSource(path=tmp_path, masks=False).kind) == ("object", "object")
     assert DataSource(path=tmp_path).load(0, recovered).has_masks
 
 
