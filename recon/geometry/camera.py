@@ -82,6 +82,10 @@ class Camera:
         ratio = np.divide(size, self.size)
         return replace(self, focal=self.focal * ratio, principal_point=self.principal_point * ratio, size=size)
 
+    def cropped(self, left: int, top: int, size: tuple[int, int]) -> Self:
+        """The camera of the (width, height) part of the image that begins at this pixel."""
+        return replace(self, principal_point=self.principal_point - (left, top), size=size)
+
     def transformed(self, to_new_world: Similarity) -> Self:
         """The same camera in another frame."""
         return replace(self, center=to_new_world(self.center))

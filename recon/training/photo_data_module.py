@@ -43,7 +43,7 @@ class PosedPhoto:
         first = (camera.project(point)[0] - size / 2).clip(0, camera.size - size).astype(int)
         (left, top), (width, height) = first.tolist(), size.tolist()
         part = slice(top, top + height), slice(left, left + width)
-        camera = replace(camera, principal_point=camera.principal_point - first, size=(width, height))
+        camera = camera.cropped(left, top, (width, height))
         return replace(self, camera=camera, rgb=self.rgb[part], mask=None if self.mask is None else self.mask[part])
 
 

@@ -12,6 +12,11 @@ from recon.geometry import Camera
 _LEAST_CONTRAST = 0.015  # The deviation of brightness in a patch that ought to have matched.
 
 
+def gray_of(rgb: Tensor) -> Tensor:
+    """[H, W] in 0..1, of [H, W, 3] uint8."""
+    return rgb.float() @ torch.full((3,), 1 / 765, device=rgb.device)
+
+
 def box_mean(image: Tensor, radius: int) -> Tensor:
     """Of the square about each pixel of an [H, W] image, whose border repeats."""
     padded, (height, width) = pad(image[None], [radius] * 4, mode="replicate")[0], image.shape
@@ -54,7 +59,7 @@ class DepthMap:
 
         As a rule they look through a gap, at something that the neighbouring photos cannot see.
         """
-        gray, is_unknown = self.rgb.float() @ self.z_depth.new_full((3,), 1 / 765), self.z_depth == 0
+        gray, is_unknown = gray_of(self.rgb), self.z_depth == 0
         has_texture = box_mean(gray * gray, 1) - box_mean(gray, 1).square() > _LEAST_CONTRAST**2
         is_gap = is_unknown & (box_mean((is_unknown & has_texture).float(), 2) > 0.6)
         return replace(self, z_depth=torch.where(is_gap, torch.inf, 0))

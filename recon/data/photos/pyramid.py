@@ -1,7 +1,6 @@
 """Photos at halved sizes, within a memory budget."""
 
 from collections import OrderedDict
-from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -38,7 +37,7 @@ def crop_to_mask(camera: Camera, photo: Photo, margin: float) -> tuple[Camera, P
     low, high = np.array([columns[0], rows[0]]), np.array([columns[-1], rows[-1]]) + 1
     pad = int(np.ceil(margin * (high - low).max()))
     (left, top), (right, bottom) = np.maximum(low - pad, 0).tolist(), np.minimum(high + pad, camera.size).tolist()
-    cropped = replace(camera, principal_point=camera.principal_point - (left, top), size=(right - left, bottom - top))
+    cropped = camera.cropped(left, top, (right - left, bottom - top))
     return cropped, Photo(photo.rgb[top:bottom, left:right], photo.mask[top:bottom, left:right])
 
 

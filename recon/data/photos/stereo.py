@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate
 
 from cuda_ops.patch_match import PatchMatcher, pack_quads
 from cuda_ops.view_pair import mutual_visibility
-from recon.data.photos.depth_map import DepthMap, box_mean
+from recon.data.photos.depth_map import DepthMap, box_mean, gray_of
 from recon.data.photos.flat_holes import fill_flat_holes
 from recon.data.photos.neighbors import neighbor_views
 from recon.data.photos.pyramid import crop_to_mask, level_camera, resize
@@ -57,7 +57,7 @@ class _Picture:
         width, height = (max(round(scale * length), 2) for length in camera.size)
         photo = resize(photo, (width, height))
         rgb = torch.tensor(photo.rgb, device=device)
-        gray = rgb.float() @ torch.full((3,), 1 / 765, device=device)
+        gray = gray_of(rgb)
         mask = torch.ones_like(gray) if photo.mask is None else torch.tensor(photo.mask, device=device) / 255
         return cls(camera.resized((width, height)), rgb, gray * mask, (mask > 0.1).float())
 
