@@ -62,6 +62,6 @@ def commands(programs: Path, folder: Path) -> dict[str, tuple[list[str], Path]]:
 
 def read_output(path: Path) -> Mesh | PointCloud:
     """Through Open3D, as our reader refuses the lists of views that its points carry."""
-    found = open3d.io.read_triangle_mesh(str(path))
+    found = open3d.io.read_triangle_mesh(path)
     vertices, faces = np.array(found.vertices), np.array(found.triangles)
     return Mesh(vertices, faces) if len(faces) else PointCloud(vertices)
