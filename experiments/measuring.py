@@ -2,13 +2,16 @@
 
 import os
 import platform
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +19,34 @@ from recon.data.geometry_files import read_geometry
 from recon.geometry import Mesh, PointCloud, Similarity
 
 T = TypeVar("T")
+ROOT = Path(__file__).resolve().parents[1]
+TRAIN, EVAL = str(ROOT / "train.py"), str(ROOT / "eval.py")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_gb: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.cpu_seconds:.1f} CPU s, {self.peak_gb:.2f} GB"
+
+
+def process_cost(*command: str) -> Cost:
+    """Run a command in an empty folder, so that no stage is skipped. Its output is shown only if it fails."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        start = time.perf_counter()
+        with subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        if status:
+            log.seek(0)
+            raise RuntimeError(f"{command} failed:\n{log.read().decode(errors='replace')}")
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024e-9)
+
+
+def python_cost(*arguments: str) -> Cost:
+    return process_cost(sys.executable, *arguments)
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:

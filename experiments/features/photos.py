@@ -1,0 +1,3 @@
+from experiments.features import Feature
+
+FEATURES: tuple[Feature, ...] = ()
