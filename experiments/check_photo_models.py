@@ -74,7 +74,7 @@ def check_training(name: str, backend: str, scratch: Path) -> dict[str, Any]:
         settings += ["prior=folder", f"prior.path='{scene / 'prior'}'", "prior.holds=disparity"]
     settings += [f"reference='{scene / 'reference.ply'}'", f"device={'cuda' if is_full else 'cpu'}"]
     # From fog or a sphere, so few steps would find no surface.
-    result = _train(backend, scratch / f"{name}_short", [*settings, "model.start=stereo", "trainer.max_steps=20"])
+    result = _train(backend, scratch / f"{name}_short", [*settings, "init=stereo", "trainer.max_steps=20"])
     if is_full and result["ok"]:
         result = _train(backend, scratch / name, settings)
     if is_full and result["ok"]:

@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/extending.md").read_text("utf-8")
 PROGRAMS = {"recon-train": train.main, "recon-render": render.main, "recon-eval": evaluate.main}
 LOSS, DATASET, *REPRESENTATION = (shlex.split(line) for line in re.findall(r"^recon-.*", PAGE, re.MULTILINE))
-BRIEF = ("model.start=sphere", "model.first_sites=1000", "model.last_sites=1000", "trainer.max_steps=4")
+BRIEF = ("init=none", "model.first_sites=1000", "model.last_sites=1000", "trainer.max_steps=4")
 
 
 @pytest.fixture(scope="module")

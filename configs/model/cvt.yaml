@@ -3,16 +3,17 @@
 # its frame is 2 across and ours 1. "Ours" marks what the paper leaves open. A list is interpolated over the run.
 defaults:
   - /loss: [cvt]
+  - /init: auto
   - /decoder: builtin
   - /meshing/photos
 
 model:
   _target_: recon.training.cvt_method.CvtMethod
   name: cvt
+  init: ${init}
 
   # Photos
   megapixels: ${by_preset:{standard:0.5,fine:2.0,paper:null}} # Photos are halved until the bounds cover no more.
-  stereo_megapixels: ${by_preset:{draft:7,standard:24,fine:60}} # Of all photos together, each cropped to its mask, for the start.
   doublings: ${by_preset:{draft:[0.1,0.6],standard:[0.05,0.55],fine:[0.03,0.15,0.5],paper:[0.2,0.4,0.6]}} # When their size doubles. Ours.
   crop_margin: ${by_preset:{standard:0.05,paper:null}} # Render only this far around a mask. null renders it all.
   max_rays: ${by_preset:{draft:100000,standard:200000,fine:1000000,paper:null}} # A larger photo gives a window a step, around a random site.
@@ -20,7 +21,6 @@ model:
   num_neighbors: 8 # To draw that one from. Ours.
 
   # Sites
-  start: ${by_preset:{standard:stereo,paper:sphere}} # The surface that PatchMatch finds, or a sphere.
   first_sites: ${by_preset:{draft:60000,standard:100000,fine:400000,paper:200000}}
   last_sites: ${by_preset:{draft:120000,standard:300000,fine:1500000,paper:4000000}}
   grading: ${by_preset:{standard:0.6,paper:0.0}} # How cell size grows with distance, in the first and the split sites.

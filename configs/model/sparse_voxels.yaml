@@ -3,6 +3,7 @@
 # Temples. Times are fractions of the run.
 defaults:
   - /loss: [sparse_voxels]
+  - /init: auto
   - /prior: auto
   - /meshing/photos
   - _self_
@@ -11,12 +12,12 @@ defaults:
 model:
   _target_: recon.training.voxel_method.VoxelMethod
   name: sparse_voxels
+  init: ${init}
   prior: ${prior}
   benchmark: tnt # Whose settings preset=paper takes: tnt, or dtu, which data=dtu chooses.
 
   # Photos
   megapixels: ${by_preset:{standard:0.6,fine:2.2,paper:0.6}} # Photos are halved until the bounds cover no more.
-  stereo_megapixels: ${by_preset:{draft:7,standard:24,fine:60}} # Of all photos together, each cropped to its mask, for the start.
   doublings: ${by_preset:{standard:[0.1],paper:[]}} # Training starts on smaller photos, which double at these times.
   max_rays: ${by_preset:{draft:40000,standard:140000,fine:300000,paper:null}} # A larger photo gives only every n-th row and column a step.
   train_on_masks: ${by_preset:{standard:true,paper:false}} # Model only what masks show. Otherwise they serve only the fusion.
@@ -25,7 +26,6 @@ model:
   num_neighbors: 8 # A view's partner is drawn from so many.
 
   # The octree
-  start: ${by_preset:{standard:stereo,paper:fog}} # On the surface that PatchMatch finds, or from fog alone.
   unit: ${by_preset:{standard:null,paper:0.5}} # In sides of the bounds. null is the cameras' median distance from their middle.
   near: ${by_preset:{standard:0.04,paper:0.02}} # In units.
   density_scale: ${by_preset:{standard:1000,paper:100}} # The optical depth of a unit at density 1.

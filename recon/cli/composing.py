@@ -25,6 +25,7 @@ _PATH_KEYS = (
     "mesh",
     "run",
     "trajectory",
+    "init.path",
     "prior.path",
     "model.weights",
     "model.split.root",

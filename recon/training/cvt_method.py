@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
+from recon.data.start.settings import Start
 from recon.geometry import PhotoScene, Similarity
 from recon.losses.term import LossTerm
 from recon.meshing.settings import MeshingSettings
@@ -30,9 +31,9 @@ _BYTES_PER_SITE = 900
 class CvtMethod(PhotoMethod, CvtSettings):
     """configs/model/cvt.yaml describes each setting."""
 
-    start: Literal["stereo", "sphere"]
-    max_rays: PositiveInt | None = None
-    unmet_weight: Fraction = 1
+    init: Start
+    max_rays: PositiveInt | None
+    unmet_weight: Fraction
     first_sites: SiteCount
     last_sites: SiteCount
     growth: Literal["split", "pixels"]
@@ -63,12 +64,12 @@ class CvtMethod(PhotoMethod, CvtSettings):
         return value_at(self.sharpness, progress) / self.unit_length(model)
 
     def build(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> Cvt:
-        from recon.data.photos.solids import ball
+        from recon.data.start.carving import ball
         from recon.representations.cvt.model import Cvt
         from recon.representations.cvt.seeding import seed_sites
 
         budget.require(self.last_sites * _BYTES_PER_SITE, f"{self.last_sites:,} sites", "Lower model.last_sites")
-        solid = self.stereo_solid(scene, device, budget) if self.start == "stereo" else ball(scene.bounds, device)
+        solid = self.init.solid(scene, device, budget) or ball(scene.bounds, device)
         sites, sizes = seed_sites(solid.box, solid.demand(), self.first_sites, self.grading)
         model = Cvt(scene, self, sites, solid.distances(sites, sizes))
         model.first_sizes = sizes

@@ -19,13 +19,10 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
-    from recon.data.photos.solids import Solid
     from recon.hardware import MemoryBudget
     from recon.representations.photo_model import PhotoModel
 
 _FEWEST_PIXELS = 64 * 64  # Of the bounds in a photo. Coarser levels show too little to learn from.
-_STEREO_PIXELS = 3e4, 1e6  # The least and the most for one photo.
-_BYTES_PER_STEREO_PIXEL = 32
 _FEWEST_VIEWS = 2  # One camera alone cannot tell how far a surface is.
 _SMALLEST_PIECE = 1e-3  # As a share of the mesh's area.
 
@@ -34,7 +31,6 @@ class PhotoMethod(Method):
     """The files in configs/model describe each setting."""
 
     megapixels: PositiveFloat | None
-    stereo_megapixels: PositiveFloat = 24
     doublings: tuple[Fraction, ...]
     crop_margin: NonNegativeFloat | None
     pairs_per_step: PositiveInt
@@ -65,16 +61,6 @@ class PhotoMethod(Method):
             raise ReconError(f"It holds points, but model={self.name} needs posed photos. Use model=kernel_field.")
         scene = data.normalised()
         return self.build(scene, device, budget), scene.to_world.inverse()
-
-    def stereo_solid(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> Solid:
-        """The shape that classical stereo finds."""
-        from recon.data.photos.solids import carve
-        from recon.data.photos.stereo import stereo_depths
-
-        max_pixels = float(np.clip(1e6 * self.stereo_megapixels / len(scene.views), *_STEREO_PIXELS))
-        num_pixels = sum(min(math.prod(view.camera.size), max_pixels) for view in scene.views)
-        budget.require(num_pixels * _BYTES_PER_STEREO_PIXEL, "Matching the photos", "Lower model.stereo_megapixels")
-        return carve(scene, stereo_depths(scene, max_pixels, device), device)
 
     def final_level(self, scene: PhotoScene) -> int:
         """How many times the photos are halved at the end of the run."""

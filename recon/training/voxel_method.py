@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from recon.data.photos.depth_prior import DepthPrior
+from recon.data.start.settings import Start
 from recon.geometry import PhotoScene, Similarity
 from recon.losses.term import LossTerm
 from recon.meshing.settings import MeshingSettings
@@ -41,7 +42,7 @@ class SecondStep(Settings):
 class VoxelMethod(PhotoMethod, VoxelSettings):
     """configs/model/sparse_voxels.yaml describes each setting."""
 
-    start: Literal["stereo", "fog"] = "fog"
+    init: Start
     prior: DepthPrior
     benchmark: Literal["dtu", "tnt"]
     max_rays: PositiveInt | None
@@ -83,8 +84,8 @@ class VoxelMethod(PhotoMethod, VoxelSettings):
         self._require(max(self.max_leaves), budget, "Lower model.max_leaves")
         model = SparseVoxels(scene, self, device, budget)
         model.match_background()
-        if self.start == "stereo":
-            solid, count = self.stereo_solid(scene, device, budget), len(model.leaves) + round(self.max_leaves[0])
+        if solid := self.init.solid(scene, device, budget):
+            count = len(model.leaves) + round(self.max_leaves[0])
             leaves = refine_around(model.leaves, model.root_edge, *solid.demand()[:2], count)
             # Fog in the open would harden at the rim of the bounds, to paint what lies beyond.
             centers, edges = boxes(leaves, model.root_edge)

@@ -22,7 +22,7 @@ from tests.evaluation.command import evaluate
 NUM_VIEWS = 12
 BRIEF = (
     "trainer.max_steps=20",
-    "model.start=fog",
+    "init=none",
     "model.initial_level=3",
     "model.initial_fog=5",
     "model.max_leaves=3000",

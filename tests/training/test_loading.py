@@ -164,17 +164,3 @@ def test_a_record_cannot_name_code(root, tmp_path):
     (run / "run.json").write_text((run / "run.json").read_text().replace("recon.geometry.search.Neighbor", "absent."))
     with pytest.raises(recon.ReconError, match=r"run\.json: model\.search\._target_=absent\.Search is code that no"):
         recon.load(run)
-
-
-@pytest.mark.parametrize(("name", "settings"), [("cvt", ["max_rays", "unmet_weight"]), ("sparse_voxels", ["start"])])
-def test_a_run_opens_without_what_only_training_needs(root, tmp_path, name, settings):
-    run = shutil.copytree(root / name, tmp_path / "run")
-    record, checkpoint = json.loads((run / "run.json").read_text()), torch.load(run / "checkpoints/last.ckpt")
-    for key in settings:
-        del record["config"]["model"][key]
-    for key in ("first_sizes", "clear_depths"):
-        checkpoint["state_dict"].pop(f"representation.{key}", None)
-    (run / "run.json").write_text(json.dumps(record))
-    torch.save(checkpoint, run / "checkpoints/last.ckpt")
-    point = CENTER + np.array([RADIUS, 0, 0])
-    assert recon.load(run, "cpu").query(point) == recon.load(root / name, "cpu").query(point)

@@ -1,7 +1,6 @@
 """The CVT's parameters, and how they become an image."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -83,11 +82,6 @@ class Cvt(PhotoModel):
         self.register_buffer("box", torch.tensor([scene.bounds.lower.tolist(), scene.bounds.upper.tolist()]))
         self.to(sites.device)
         self._diagram: tuple[Voronoi, Stencil] | None = None
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
-        for name in ("first_sizes", "clear_depths"):  # Only training needs them.
-            state_dict.setdefault(prefix + name, getattr(self, name))
-        super()._load_from_state_dict(state_dict, prefix, *arguments)
 
     def get_extra_state(self) -> tuple[float, float]:
         return self.sharpness, self.cell_size

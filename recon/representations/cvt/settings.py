@@ -22,4 +22,4 @@ class CvtSettings(Settings):
     environment_side: Annotated[int, Field(ge=2, le=4096)]
     headroom: Annotated[float, Field(ge=1)]
     decoder: Decoder
-    without: frozenset[Part] = frozenset()
+    without: frozenset[Part]

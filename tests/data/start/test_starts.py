@@ -6,14 +6,18 @@ import torch
 import trimesh
 
 from cuda_ops.triangles import TriangleTree
-from recon.data.photos.flat_holes import fill_flat_holes
 from recon.data.photos.generated import Studio, orbit_cameras
-from recon.data.photos.solids import carve
-from recon.data.photos.stereo import stereo_depths
+from recon.data.start.carving import carve
+from recon.data.start.flat_holes import fill_flat_holes
+from recon.data.start.picture import read_pictures
+from recon.data.start.settings import MeshStart, Start
+from recon.data.start.stereo import stereo_depths
 from recon.errors import ReconError
-from recon.geometry import Bounds, Mesh, Photo, PhotoScene, View
+from recon.geometry import Bounds, Mesh, Photo, PhotoScene, Similarity, View
+from recon.hardware import MemoryBudget
 
 CPU = torch.device("cpu")
+BUDGET, STEREO = MemoryBudget.on(CPU, None), Start(megapixels=1)
 BOWL = trimesh.creation.revolve(
     np.array([[0, -0.3], [0.4, -0.3], [0.5, 0.3], [0.42, 0.3], [0.25, 0], [0, 0]]), sections=48
 )
@@ -36,12 +40,34 @@ def without_masks(scene, change=lambda rgb: rgb):
 
 @pytest.fixture(scope="module")
 def bare_maps(bowl):
-    return stereo_depths(without_masks(bowl), 1e5, CPU)
+    scene = without_masks(bowl)
+    return stereo_depths(scene, read_pictures(scene.views, 1e5, CPU))
 
 
 @pytest.mark.parametrize("masks", [True, False])
 def test_stereo_finds_the_surface_and_the_hollow_that_silhouettes_miss(bowl, bare_maps, masks):
-    solid = carve(bowl, stereo_depths(bowl, 1e5, CPU), CPU) if masks else carve(without_masks(bowl), bare_maps, CPU)
+    solid = STEREO.solid(bowl, CPU, BUDGET) if masks else carve(without_masks(bowl), bare_maps, CPU)
+    assert_is_the_bowl(solid)
+
+
+@pytest.mark.parametrize("masks", [True, False])
+@pytest.mark.parametrize("winding", [1, -1])
+def test_a_run_in_other_units_can_be_the_start(bowl, tmp_path, masks, winding):
+    to_world = Similarity(250.0, (4e5, -3e6, 12.0))
+    Mesh(to_world(np.array(BOWL.vertices)), np.array(BOWL.faces)[:, ::winding]).save(tmp_path / "mesh.ply")
+    scene = replace(bowl if masks else without_masks(bowl), to_world=to_world)
+    assert_is_the_bowl(MeshStart(megapixels=1, path=tmp_path).solid(scene, CPU, BUDGET))
+
+
+@pytest.mark.parametrize(("name", "cause"), [("far.ply", "and units"), ("cloud.xyz", "no faces"), ("", "no such")])
+def test_a_mesh_that_cannot_be_the_start_is_refused(bowl, tmp_path, name, cause):
+    Mesh(1000 * np.array(BOWL.vertices) + 50, np.array(BOWL.faces)).save(tmp_path / "far.ply")
+    np.savetxt(tmp_path / "cloud.xyz", BOWL.vertices)
+    with pytest.raises(ReconError, match=cause):
+        MeshStart(megapixels=1, path=tmp_path / name).solid(replace(bowl, views=bowl.views[:3]), CPU, BUDGET)
+
+
+def assert_is_the_bowl(solid):
     truth = TriangleTree(torch.tensor(BOWL.vertices).float(), torch.tensor(BOWL.faces))
     assert truth.closest(solid.seen[::20, :3].contiguous())[0].median() < 0.004  # A pixel is 0.012.
     points = (torch.rand(30000, 3) - 0.5) * torch.tensor([1.2, 1.2, 0.8])
@@ -65,7 +91,7 @@ def test_clear_depths_stop_before_the_surface(bowl, bare_maps):
 def test_blank_photos_are_refused(bowl):
     scene = without_masks(replace(bowl, views=bowl.views[:6]), lambda rgb: rgb * 0 + 90)
     with pytest.raises(ReconError, match="agree on no surface"):
-        carve(scene, stereo_depths(scene, 1e5, CPU), CPU)
+        STEREO.solid(scene, CPU, BUDGET)
 
 
 def test_holes_are_filled_in_a_plane_but_not_between_two_or_in_the_sky():

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,11 +11,11 @@ from torch.nn.functional import interpolate
 
 from cuda_ops.patch_match import PatchMatcher, pack_quads
 from cuda_ops.view_pair import mutual_visibility
-from recon.data.photos.depth_map import DepthMap, box_mean, gray_of
-from recon.data.photos.flat_holes import fill_flat_holes
 from recon.data.photos.neighbors import neighbor_views
-from recon.data.photos.pyramid import crop_to_mask, level_camera, resize
-from recon.geometry import Camera, PhotoScene, View
+from recon.data.start.depth_map import DepthMap, box_mean
+from recon.data.start.flat_holes import fill_flat_holes
+from recon.data.start.picture import Picture
+from recon.geometry import Camera, PhotoScene
 from recon.geometry.camera_pair import camera_pair
 from recon.progress import progress_bar
 
@@ -35,49 +33,13 @@ _MAX_ANGLE = 83.0
 _FLATNESS = 4.0  # Pixel footprints, by which the rim of a hole may miss its plane.
 
 
-@dataclass(frozen=True, eq=False)
-class _Picture:
-    """A photo at the size at which it is matched.
-
-    Attributes:
-        rgb: [H, W, 3] uint8, at the finest level.
-        gray: [H, W] in 0..1, black outside the mask.
-        wanted: [H, W] 1 within the mask, and 0 elsewhere.
-    """
-
-    camera: Camera
-    rgb: Tensor
-    gray: Tensor
-    wanted: Tensor
-
-    @classmethod
-    def read(cls, view: View, max_pixels: float, device: torch.device) -> Self:
-        camera, photo = crop_to_mask(view.camera, view.read_photo(), margin=0.05)
-        scale = min(math.sqrt(max_pixels / math.prod(camera.size)), 1)
-        width, height = (max(round(scale * length), 2) for length in camera.size)
-        photo = resize(photo, (width, height))
-        rgb = torch.tensor(photo.rgb, device=device)
-        gray = gray_of(rgb)
-        mask = torch.ones_like(gray) if photo.mask is None else torch.tensor(photo.mask, device=device) / 255
-        return cls(camera.resized((width, height)), rgb, gray * mask, (mask > 0.1).float())
-
-    def halved(self, level: int) -> Self:
-        if not level:
-            return self
-        camera, images = level_camera(self.camera, level), torch.stack([self.gray, self.wanted])[None]
-        gray, wanted = interpolate(images, camera.size[::-1], mode="bilinear", antialias=True)[0]
-        return replace(self, camera=camera, gray=gray, wanted=(wanted > 0).float())
-
-
-def stereo_depths(scene: PhotoScene, max_pixels: float, device: torch.device) -> list[DepthMap]:
-    """One map for each of a normalised scene's views, cropped to its mask and shrunk to `max_pixels`."""
-    with ThreadPoolExecutor(4) as pool:
-        pictures = list(pool.map(lambda view: _Picture.read(view, max_pixels, device), scene.views))
+def stereo_depths(scene: PhotoScene, pictures: Sequence[Picture]) -> list[DepthMap]:
+    """One map for the picture of each of a normalised scene's views."""
     neighbors = neighbor_views(scene, _NUM_CONFIRMING)
     num_pixels = np.median([picture.gray.numel() for picture in pictures])
     levels = range(max(int(math.log(num_pixels / _COARSEST_PIXELS, 4)), 1), -1, -1)
     pyramid = {level: [picture.halved(level) for picture in pictures] for level in levels}
-    noises = (2 * torch.rand(11, 2**14 + 64, generator=torch.Generator().manual_seed(0)) - 1).to(device)
+    noises = (2 * torch.rand(11, 2**14 + 64, generator=torch.Generator().manual_seed(0)) - 1).to(pictures[0].gray)
     maps = []
     with progress_bar("Matching photos", "views", len(pictures)) as bar:
         for index, others in enumerate(neighbors[:, :_NUM_MATCHED]):
@@ -94,7 +56,7 @@ def stereo_depths(scene: PhotoScene, max_pixels: float, device: torch.device) ->
     return maps if scene.has_masks else list(map(_filled, maps))
 
 
-def _match(stages: Sequence[Sequence[_Picture]], limits: tuple[float, float], noises: Tensor) -> tuple[Tensor, Tensor]:
+def _match(stages: Sequence[Sequence[Picture]], limits: tuple[float, float], noises: Tensor) -> tuple[Tensor, Tensor]:
     """The [3, H, W] planes and [H, W] scores of a picture. Each stage has it and its neighbours, larger than before."""
     least, most = limits
     planes, scores = noises.new_tensor([(least + most) / 2, 0, 0]).view(3, 1, 1), noises.new_zeros(1, 1)

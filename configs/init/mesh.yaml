@@ -1,0 +1,7 @@
+# Start on what the cameras see of a mesh, so that one method can start another.
+defaults:
+  - stereo
+  - _self_
+
+_target_: recon.data.start.settings.MeshStart
+path: ??? # A run's folder, or a mesh in the frame and units of the cameras.

@@ -1,0 +1,3 @@
+# Start as the papers do: the CVT from a sphere, and the voxels from fog. Give them several times the steps.
+_target_: recon.data.start.settings.Start
+megapixels: null

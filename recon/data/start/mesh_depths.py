@@ -1,0 +1,30 @@
+"""Depth maps of a mesh."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch.nn.functional import normalize
+
+from cuda_ops.z_buffer import ZBuffer
+from recon.data.start.depth_map import DepthMap
+from recon.data.start.picture import Picture
+from recon.geometry import Mesh
+
+
+def mesh_depths(mesh: Mesh, pictures: Sequence[Picture]) -> list[DepthMap]:
+    """One map for each picture, of a mesh in the cameras' frame. Faces may be wound either way."""
+    vertices, normals = map(pictures[0].gray.new_tensor, (mesh.vertices, mesh.area_vectors()))
+    faces, normals = vertices.new_tensor(mesh.faces, dtype=torch.int32), normalize(normals, eps=1e-30)
+
+    def depth_map(picture: Picture) -> DepthMap:
+        camera = picture.camera
+        projection, center = torch.tensor(camera.intrinsics @ camera.rotation), torch.tensor(camera.center)
+        z_buffer = ZBuffer(vertices, faces, projection, center, camera.size)
+        z_depth = z_buffer.inverse_depths.reciprocal().nan_to_num(posinf=0)
+        normal = normals[z_buffer.nearest_faces()] @ normals.new_tensor(camera.rotation.T)
+        rays = normal.new_tensor(camera.unproject(camera.pixel_centers()))
+        normal *= -(normal * rays).sum(dim=-1, keepdim=True).sign()
+        return DepthMap(camera, z_depth.masked_fill(picture.wanted == 0, math.inf), normal.half(), picture.rgb)
+
+    return list(map(depth_map, pictures))

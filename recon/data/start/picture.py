@@ -1,0 +1,54 @@
+"""Photos at the size of their depth maps."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from recon.data.photos.pyramid import crop_to_mask, level_camera, resize
+from recon.data.start.depth_map import gray_of
+from recon.geometry import Camera, View
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """A photo, cropped to its mask and shrunk.
+
+    Attributes:
+        rgb: [H, W, 3] uint8, at the finest level.
+        gray: [H, W] in 0..1, black outside the mask.
+        wanted: [H, W] 1 within the mask, and 0 elsewhere.
+    """
+
+    camera: Camera
+    rgb: Tensor
+    gray: Tensor
+    wanted: Tensor
+
+    @classmethod
+    def read(cls, view: View, max_pixels: float, device: torch.device) -> Self:
+        camera, photo = crop_to_mask(view.camera, view.read_photo(), margin=0.05)
+        scale = min(math.sqrt(max_pixels / math.prod(camera.size)), 1)
+        width, height = (max(round(scale * length), 2) for length in camera.size)
+        photo = resize(photo, (width, height))
+        rgb = torch.tensor(photo.rgb, device=device)
+        gray = gray_of(rgb)
+        mask = torch.ones_like(gray) if photo.mask is None else torch.tensor(photo.mask, device=device) / 255
+        return cls(camera.resized((width, height)), rgb, gray * mask, (mask > 0.1).float())
+
+    def halved(self, level: int) -> Self:
+        if not level:
+            return self
+        camera, images = level_camera(self.camera, level), torch.stack([self.gray, self.wanted])[None]
+        gray, wanted = interpolate(images, camera.size[::-1], mode="bilinear", antialias=True)[0]
+        return replace(self, camera=camera, gray=gray, wanted=(wanted > 0).float())
+
+
+def read_pictures(views: Sequence[View], max_pixels: float, device: torch.device) -> list[Picture]:
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(lambda view: Picture.read(view, max_pixels, device), views))
