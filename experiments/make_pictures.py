@@ -51,9 +51,9 @@ def _demos(points_run: Path, photos_run: Path) -> Image.Image:
     cpu = torch.device("cpu")
     panels = {
         f"{len(cloud):,} noisy points": _dots(cloud, camera),
-        "mesh.ply": Image.fromarray(Painter(replace(mesh, colors=None), cpu).picture(camera)),
+        "mesh.ply": Image.fromarray(Painter(replace(mesh, colors=None), cpu).pictures(camera)[0]),
         f"{len(scene.views)} rendered photos": _contact_sheet([view.read_photo().rgb for view in scene.views]),
-        "mesh.glb": Image.fromarray(Painter(_with_texture_as_colors(photos_run / "mesh.glb"), cpu).picture(camera)),
+        "mesh.glb": Image.fromarray(Painter(_with_texture_as_colors(photos_run / "mesh.glb"), cpu).pictures(camera)[0]),
     }
     sheet = Image.new("RGB", (4 * (_SIDE + _GAP), _SIDE + _CAPTION), "white")
     draw = ImageDraw.Draw(sheet)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 from recon.geometry import Mesh, Similarity
 from recon.geometry.stance import Stance
 from recon.training.painter import Painter
+
+_SIZE = (400, 400)  # Of each view.
 
 
 def simplified(mesh: Mesh, max_vertices: int, subject: np.ndarray | None = None) -> Mesh:
@@ -51,17 +54,18 @@ def _distinct(faces: np.ndarray) -> np.ndarray:
     return keys[np.diff(keys, prepend=-1) > 0, None] >> [42, 21, 0] & 2**21 - 1
 
 
-def picture(
-    mesh: Mesh, stance: Stance, subject: np.ndarray | None, device: torch.device, size: int = 400
-) -> np.ndarray:
-    """[size, 3 * size, 3] uint8: a mesh from the front, from behind and from below.
+def previews(
+    mesh: Mesh, coats: Sequence[np.ndarray], stance: Stance, subject: np.ndarray | None, device: torch.device
+) -> list[np.ndarray]:
+    """[H, W, 3] uint8, of a mesh and then of each of its [V, 3] uint8 coats: from the front, behind and below.
 
     With the [N, 3] points of a `subject`, the first two views frame them, and the third shows all from above.
     """
     near, last_elevation = (mesh.vertices, -45) if subject is None else (subject, 60)
     shots = (near, 12, stance.elevation), (near, 130, stance.elevation + 5), (mesh.vertices, 250, last_elevation)
-    painter = Painter(mesh, device)
-    return np.hstack([painter.picture(*stance.cameras(points, [(a, e)], (size, size))) for points, a, e in shots])
+    cameras = [stance.cameras(points, [(azimuth, elevation)], _SIZE)[0] for points, azimuth, elevation in shots]
+    painter = Painter(mesh, device, coats)
+    return [np.hstack(sides) for sides in zip(*map(painter.pictures, cameras), strict=True)]
 
 
 def with_color_bar(image: np.ndarray, palette: np.ndarray, low: str, high: str) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Colours that show a number at each vertex of a mesh."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,14 +13,13 @@ _NOT_SCORED = (150, 150, 150)
 
 @dataclass(frozen=True, eq=False)
 class Coat:
-    """[V, 3] uint8 colours from a [256, 3] palette, whose ends stand for `low` and `high`."""
+    """[V, 3] uint8 colours from `PALETTE`, whose ends stand for `low` and `high`."""
 
     name: str
     colors: np.ndarray
     low: str
     high: str
     meaning: str
-    palette: np.ndarray = field(default_factory=lambda: PALETTE)
 
 
 def error_coat(mesh: Mesh, points: np.ndarray, distances: np.ndarray, threshold: float, units: str) -> Coat:

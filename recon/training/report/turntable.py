@@ -23,6 +23,6 @@ def write_turntable(
     painter, frames = Painter(mesh, device), []
     with progress_bar("Turntable", "frames", len(cameras)) as bar:
         for camera in cameras:
-            frames.append(encode_frame(painter.picture(camera)))
+            frames.append(encode_frame(*painter.pictures(camera)))
             bar.update()
     write_webm(path, frames, (size, size), _FRAMES_PER_SECOND)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,10 +12,11 @@ from PIL import Image
 
 from recon.files import write_whole
 from recon.geometry import Mesh, PhotoScene
+from recon.geometry.deviation_colors import PALETTE
 from recon.geometry.stance import Stance, most_seen
 from recon.training import board
 from recon.training.photo_method import PhotoMethod
-from recon.training.preview import picture, simplified, with_color_bar
+from recon.training.preview import previews, simplified, with_color_bar
 from recon.training.report import names
 from recon.training.report.charts import Chart, curve_charts, precision_recall_chart
 from recon.training.report.coats import Coat, deviation_coat, error_coat
@@ -39,15 +40,20 @@ def write_report(run: Run, settings: Report) -> None:
     subject = most_seen(run.mesh.vertices, cameras) if scene and not scene.has_masks else None
     light = simplified(run.mesh, _MAX_VERTICES, subject)
     stance, framed = Stance.of(cameras, settings.up), light.vertices if subject is None else subject
-    coats, precision_recall = _errors(run, light)
+    errors, precision_recall = _errors(run, light)
+    deviations = [] if light.deviations is None else [deviation_coat(light.deviations)]
+    coats = errors + deviations
 
-    preview = picture(light, stance, subject, run.device)
-    _write_png(folder.path / names.PREVIEW, preview)
-    board.show_mesh(folder, light, preview)
-    if light.deviations is not None:
-        coats.append(coat := deviation_coat(light.deviations))
-        image = picture(replace(light, colors=coat.colors), stance, subject, run.device)
-        _write_png(folder.path / names.DEVIATION, with_color_bar(image, coat.palette, coat.low, coat.high))
+    with ThreadPoolExecutor() as pool:  # Compressing lets go of the interpreter, which the rest needs.
+        view = pool.submit(view_data, light, coats, scene, stance, framed)
+        preview, *painted = previews(light, [coat.colors for coat in deviations], stance, subject, run.device)
+        images = {names.PREVIEW: preview}
+        for coat, image in zip(deviations, painted, strict=True):
+            images[names.DEVIATION] = with_color_bar(image, PALETTE, coat.low, coat.high)
+        savings = [pool.submit(_write_png, folder.path / name, image) for name, image in images.items()]
+        board.show_mesh(folder, light, preview)
+    for saving in savings:
+        saving.result()
     if settings.turntable:
         path = folder.path / names.TURNTABLE
         write_turntable(path, run.mesh, stance, framed, run.device, settings.turntable_size, settings.turntable_seconds)
@@ -64,7 +70,8 @@ def write_report(run: Run, settings: Report) -> None:
         scene=scene,
         left_out=json.loads(poses.read_bytes())["left_out"] if poses.exists() else [],
         coats=coats,
-        view=view_data(light, coats, scene, stance, framed),
+        palette=PALETTE,
+        view=view.result(),
         preview=data_url(preview),
         comparisons=compared,
         precision_recall=precision_recall,

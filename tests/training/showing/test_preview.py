@@ -10,7 +10,7 @@ from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh
 from recon.geometry.stance import Stance
 from recon.training.painter import Painter
-from recon.training.preview import picture, simplified
+from recon.training.preview import previews, simplified
 from tests.training.showing.scenes import FAR
 
 CPU = torch.device("cpu")
@@ -24,7 +24,7 @@ def test_a_run_far_from_the_origin_has_a_picture_of_each_side(point_run):
 def test_an_inside_out_mesh_looks_blue():
     knot = ribbed_knot(120, 12)
     for faces, is_blue in ((knot.faces, False), (knot.faces[:, ::-1].copy(), True)):
-        red, _, blue = picture(Mesh(knot.vertices, faces), Stance.of(), None, CPU, 64).mean(axis=(0, 1))
+        red, _, blue = previews(Mesh(knot.vertices, faces), [], Stance.of(), None, CPU)[0].mean(axis=(0, 1))
         assert (blue > red) == is_blue
 
 
