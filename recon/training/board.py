@@ -1,22 +1,29 @@
 """A run's results in TensorBoard."""
 
+import io
 import re
 import time
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 from omegaconf import OmegaConf
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.tensorflow_stub import pywrap_tensorflow
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
 from recon.geometry import Mesh, Similarity
 from recon.losses.term import LossTerm
-from recon.training.preview import simplified
 from recon.training.run_folder import RunFolder
 
 _MAX_BROWSER_VERTICES = 25_000  # TensorBoard is slow to write a mesh, and garbles one of 2^16 vertices or more.
 _PATHS = ("data.path", "data.root", "data.scene", "reference")  # The column `scene` stands for them.
+
+# TensorBoard checksums every byte that it logs, and its own function does that in Python.
+pywrap_tensorflow.crc32c = google_crc32c.value
 
 
 def wait_for_a_later_name(folder: RunFolder) -> None:
@@ -27,10 +34,14 @@ def wait_for_a_later_name(folder: RunFolder) -> None:
 
 def show_mesh(folder: RunFolder, mesh: Mesh, image: np.ndarray) -> None:
     """Log a light copy of the mesh, and its [H, W, 3] uint8 picture."""
+    from recon.training.preview import simplified
+
     light = simplified(mesh, _MAX_BROWSER_VERTICES)
     vertices = Similarity.around(light.vertices)(light.vertices)
+    Image.fromarray(image).save(jpeg := io.BytesIO(), "jpeg", quality=90)  # add_image's PNG is far slower to make.
+    picture = Summary.Image(height=image.shape[0], width=image.shape[1], encoded_image_string=jpeg.getvalue())
     with SummaryWriter(folder.tensorboard_path) as writer:
-        writer.add_image("mesh/preview", image, dataformats="HWC")
+        writer._get_file_writer().add_summary(Summary(value=[Summary.Value(tag="mesh/preview", image=picture)]))
         colors = None if light.colors is None else light.colors[None]
         writer.add_mesh("mesh/surface", vertices[None], colors, light.faces[None])
 

@@ -3,7 +3,10 @@ import re
 import time
 
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.compat.tensorflow_stub import pywrap_tensorflow as stub
 from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 from tensorboard.util.tensor_util import make_ndarray
 
@@ -22,6 +25,11 @@ def test_the_logged_mesh_fits_the_viewers_floats_and_16_bit_indices(tmp_path):
     events = EventAccumulator(str(folder.tensorboard_path)).Reload()
     assert 2**13 < make_ndarray(events.Tensors("mesh/surface_FACE")[0].tensor_proto).max() < 2**16 - 1
     assert np.abs(make_ndarray(events.Tensors("mesh/surface_VERTEX")[0].tensor_proto)).max() < 1
+
+
+@given(st.binary())
+def test_the_quick_checksum_is_tensorboards_own(data):
+    assert stub.crc32c(data) == stub.crc_finalize(stub.crc_update(stub.CRC_INIT, data))
 
 
 def test_the_hparams_tab_has_the_typed_settings_and_only_the_latest_scores(tmp_path):
