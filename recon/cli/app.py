@@ -16,7 +16,7 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, InstantiationException
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from recon import stopping
@@ -46,6 +46,7 @@ def run_app(config_name: str, task: Callable[[DictConfig], float | None]) -> Non
             return _job_of_sweep(task, cfg, mistakes)
         with _short_errors(mistakes):  # Here, or Hydra would print a line of its own.
             _require_no_sweep_settings()
+            _require_additions_are_read(cfg)
             return task(cfg)
 
     with _short_errors(mistakes), stopping.on_signals(), _summary_of_sweep(), composing():
@@ -60,11 +61,24 @@ def _tune_process() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
+@functools.cache
+def import_torch() -> None:
+    """It makes many objects that stay for good, so the garbage collector need not look at them, now or later."""
+    gc.disable()
+    try:
+        import torch  # noqa: F401
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _job_of_sweep(task: Callable[[DictConfig], float | None], cfg: DictConfig, mistakes: _Errors) -> Any:
     _tune_process()  # On a cluster it is a new one.
     if HydraConfig.get().job.num and "SUBMITIT_FOLDER" not in os.environ:
         gc.collect()  # The last job's model is held by reference cycles.
+        gc.freeze()  # What is left, the libraries above all, would slow each later collection.
     try:
+        _require_additions_are_read(cfg)
         with stopping.on_signals():
             return task(cfg)
     except Exception as error:
@@ -80,6 +94,17 @@ def _require_no_sweep_settings() -> None:
     for group in ("hydra/launcher", "hydra/sweeper"):
         if (choice := HydraConfig.get().runtime.choices[group]) != "basic":
             raise ReconError(f"{group}={choice} applies only to a sweep. Add -m, also for a single job.")
+
+
+def _require_additions_are_read(cfg: DictConfig) -> None:
+    """Hydra accepts any `+key=value`. Within a group its class refuses it, but at the top it would be ignored."""
+    hydra = HydraConfig.get()
+    added = {match[1] for line in hydra.overrides.task if (match := re.match(r"\+([\w.]+)=", line))}
+    for key in sorted(added - hydra.runtime.choices.keys()):
+        top = key.partition(".")[0]
+        is_new = key == top or all(f"{top}.{name}" in added for name in cfg[top])
+        if is_new and not re.search(rf"\$\{{(oc\.select:)?{top}\b", OmegaConf.to_yaml(cfg)):
+            raise ReconError(f"{key} is not a setting, and no config refers to it. Check it against --help.")
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from pydantic import Field, PositiveFloat
 
-from recon.cli.app import build, run_app
+from recon.cli.app import build, import_torch, run_app
 from recon.cli.composing import make_paths_absolute
 from recon.config_folder import CONFIG_DIR
 from recon.settings import Settings
@@ -24,7 +24,14 @@ from recon.training.viewer import Viewer
 if TYPE_CHECKING:
     from recon.training.run import Run
 
-_GROUPS = ("model", "loss", "trainer", "meshing", "protocol", "data")
+_FIELDS = {  # Of a Run, by their config groups.
+    "model": "method",
+    "loss": "losses",
+    "trainer": "trainer",
+    "meshing": "meshing",
+    "protocol": "protocol",
+    "data": "source",
+}
 
 
 class _TopLevel(Settings):
@@ -43,16 +50,16 @@ def main() -> None:
 def _train(cfg: DictConfig) -> float | None:
     make_paths_absolute(cfg)
     top = _TopLevel(**{key: cfg[key] for key in _TopLevel.model_fields})
-    for group in (*_GROUPS, *_outputs(cfg)):  # Mistakes are reported before the slow imports.
-        build(cfg, group)
+    parts = _build_parts(cfg)  # Mistakes are reported before the slow imports.
     hydra = HydraConfig.get()
     folder = RunFolder(Path(hydra.runtime.output_dir))
 
     with Viewer(top.viewer_address, folder.path.name) if top.viewer else nullcontext() as viewer:
+        import_torch()
         from recon.training.pipeline import complete
 
         with folder.claimed():
-            run = _assemble(cfg, folder)
+            run = _assemble(cfg, folder, parts)
             if viewer:
                 run.on_step = lambda step: viewer.step(run.model, step, run.trainer.max_steps)
             score = complete(run, needs_score=hydra.runtime.choices["hydra/sweeper"] != "basic")
@@ -61,35 +68,25 @@ def _train(cfg: DictConfig) -> float | None:
     return score
 
 
-def _outputs(cfg: DictConfig) -> list[str]:
-    """`~export` and `~report` drop one."""
-    return [group for group in ("export", "report") if group in cfg]
+def _build_parts(cfg: DictConfig) -> dict[str, Any]:
+    """The fields of a `Run` that config groups describe. `~export` and `~report` drop an output."""
+    parts = {field: build(cfg, group) for group, field in _FIELDS.items()}
+    return parts | {"outputs": {group: build(cfg, group) for group in ("export", "report") if group in cfg}}
 
 
-def _assemble(cfg: DictConfig, folder: RunFolder) -> Run:
+def _assemble(cfg: DictConfig, folder: RunFolder, parts: dict[str, Any]) -> Run:
     import torch
 
     from recon.hardware import choose_device
     from recon.training.run import Run
 
     device = choose_device(cfg.device)
-    if cfg.preset == "auto":
+    if cfg.preset == "auto":  # Until now it stood for standard.
         cfg.preset = _automatic_preset(folder, device.type)
+        parts = parts if cfg.preset == "standard" else _build_parts(cfg)
     torch.manual_seed(cfg.seed)
     config = cast(dict[str, Any], OmegaConf.to_container(cfg, resolve=True))
-    return Run(
-        config,
-        folder,
-        device,
-        Stages(folder, config, **_invocation()),
-        source=build(cfg, "data"),
-        method=build(cfg, "model"),
-        losses=build(cfg, "loss"),
-        trainer=build(cfg, "trainer"),
-        meshing=build(cfg, "meshing"),
-        protocol=build(cfg, "protocol"),
-        outputs={group: build(cfg, group) for group in _outputs(cfg)},
-    )
+    return Run(config, folder, device, Stages(folder, config, **_invocation()), **parts)
 
 
 def _invocation() -> dict[str, Any]:

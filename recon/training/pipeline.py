@@ -35,16 +35,16 @@ def complete(run: Run, *, needs_score: bool = False) -> float | None:
         _store_cameras(run, fitted)
 
         meshed = fingerprint(fitted, run.config["meshing"], run.config["memory_gb"])
-        if stages.finished("mesh", meshed) and run.folder.mesh_path.exists():
-            log.info("The mesh is up to date.")
-        else:
+        about_mesh = "up to date"
+        if not stages.finished("mesh", meshed):
             _fit(run, fitted)
             _mesh(run, meshed)
+            about_mesh = f"{len(run.mesh.vertices):,} vertices, {len(run.mesh.faces):,} faces"
         scored = _score(run, meshed, scorer)
         exported = _write(run, "export", meshed, files)
         _write(run, "report", scored + exported, files)
 
-    print(f"Mesh: {run.folder.mesh_path} ({len(run.mesh.vertices):,} vertices, {len(run.mesh.faces):,} faces)")
+    print(f"Mesh: {run.folder.mesh_path} ({about_mesh})")
     for name in filter(stages.files, run.outputs):
         print(f"{name.capitalize()}: {', '.join(str(run.folder.path / file) for file in sorted(stages.files(name)))}")
     print(summarise(record["metrics"]) if record["metrics"] else "Not scored, as there is no reference.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -21,8 +21,10 @@ from recon.training.outputs import Output
 from recon.training.run_folder import RunFolder
 from recon.training.scoring import Protocol
 from recon.training.stages import Stages
-from recon.training.trained_model import TrainedModel
 from recon.training.trainer_settings import TrainerSettings
+
+if TYPE_CHECKING:
+    from recon.training.trained_model import TrainedModel
 
 
 @dataclass
@@ -60,8 +62,10 @@ class Run:
         return restore(self.method, self.folder, lambda: self.data, self.device, self.budget)
 
     @cached_property
-    def model(self) -> TrainedModel:
+    def model(self) -> "TrainedModel":
         """The representation as `recon.load` gives it, also while it trains."""
+        from recon.training.trained_model import TrainedModel  # It brings in the kernels.
+
         return TrainedModel(self.method, *self.trained, self.meshing, self.budget)
 
     @cached_property

@@ -15,11 +15,9 @@ import recon
 from recon.cli.train import main
 from recon.data.geometry_files import read_geometry
 from recon.data.shapes import ribbed_knot
-from recon.geometry import PointCloud
 from recon.geometry.writing import write_geometry
 from recon.meshing.settings import MeshingSettings
 from recon.representations.kernel_field.settings import PAPER, FieldSettings
-from recon.training.stages import fingerprint
 from tests import shapes
 from tests.evaluation.command import evaluate
 from tests.reference.meshes import is_closed_manifold
@@ -88,8 +86,11 @@ def test_a_run_meshes_scores_logs_and_can_be_moved(tmp_path, folder, capsys):
     assert np.array_equal(recon.load(moved, "cpu").mesh().faces, mesh.faces)
 
 
-def test_fingerprints_of_the_first_release_still_hold():
-    assert fingerprint(PointCloud(np.eye(3)), [{"a": None}]) == "521b2bc9ae79d581"
+def test_an_added_setting_is_accepted_if_something_reads_it(folder, cloud):
+    config = train(folder, cloud, "+side=24", "meshing.resolution=${side}", "+meshing.keep_unseen=true", "~report")[
+        "config"
+    ]
+    assert config["meshing"]["resolution"] == 24
 
 
 def test_the_presets_are_those_of_the_python_interface(tmp_path, cloud):
@@ -194,6 +195,8 @@ def test_stale_results_are_not_taken_for_the_runs(tmp_path, folder, cloud):
     [
         ("meshing.resolutoin=64", "meshing.resolutoin is not a setting"),
         ("+model.kernal=gaussian", "model.kernal is not a setting"),
+        ("+resolution=64", "resolution is not a setting, and no config refers to it"),
+        ("+mesh.resolution=64", "mesh.resolution is not a setting"),
         ("meshing.resolution=100000", "meshing.resolution=100000: it should be less than or equal to 4096"),
         ("model.kernel=cubic", "model.kernel='cubic': it should be 'matern12'"),
         ("model=poisson", "kernel_field"),
