@@ -12,8 +12,8 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.lanes import decay, total
-from cuda_ops.runtime import Floats, Floats2, Ints2, Static, Value, Wides, backend, simd_kernel
+from cuda_ops.lanes import decay, load_packet, total
+from cuda_ops.runtime import Array, Floats, Floats2, Floats3, Ints2, Static, Value, Wides, Wides3, packets, simd_kernel
 
 
 class Kernel(Enum):  # Quadrants cannot cache a kernel that takes a string.
@@ -22,7 +22,7 @@ class Kernel(Enum):  # Quadrants cannot cache a kernel that takes a string.
 
 @qd.func
 def covariance(kernel: Static, x: Value, y: Value, z: Value, at: Value) -> Value:
-    """The kernel between sixteen sites (x, y, z) and one point, at a bandwidth of 1."""
+    """The kernel between the sites (x, y, z) of a vector's lanes and the [3] place `at`, at a bandwidth of 1."""
     dx, dy, dz = x - at[0], y - at[1], z - at[2]
     squared = dx * dx + dy * dy + dz * dz
     value = squared
@@ -43,9 +43,43 @@ def covariance(kernel: Static, x: Value, y: Value, z: Value, at: Value) -> Value
         cx, cy, cz = dy * at[2] - dz * at[1], dz * at[0] - dx * at[2], dx * at[1] - dy * at[0]
         sine = qd.sqrt(squared + cx * cx + cy * cy + cz * cz)
         cosine = 1 + x * at[0] + y * at[1] + z * at[2]
-        angle = qd.Vector([qd.atan2(sine[lane], cosine[lane]) for lane in range(16)])
+        angle = qd.Vector([qd.atan2(sine[lane], cosine[lane]) for lane in range(x.n)])
         value = (sine + 2 * (math.pi - angle) * cosine) / (2 * math.pi)
     return value
+
+
+@qd.func
+def _get(tables: Array, worker: qd.i32, row: qd.i32, column: qd.i32, lanes: Static) -> Value:
+    """An entry of a worker's table. A CPU's worker has a whole vector, and sixteen of a GPU's share one."""
+    entry = qd.Vector([0.0] * lanes)
+    if qd.static(lanes == 16):
+        entry = tables[worker, row, column]
+    else:
+        entry[0] = tables[worker >> 4, row, column][worker & 15]
+    return entry
+
+
+@qd.func
+def _put(tables: Array, worker: qd.i32, row: qd.i32, column: qd.i32, entry: Value) -> None:
+    if qd.static(entry.n == 16):
+        tables[worker, row, column] = entry
+    else:
+        tables[worker >> 4, row, column][worker & 15] = entry[0]
+
+
+@qd.func
+def _unexplained(kernel: Static, tables: Array, worker: qd.i32, i: qd.i32, j: qd.i32, explained: Value) -> Value:
+    """The kernel between sites i and j, less what the sites before them explain."""
+    n = tables.shape[1] - 4
+    x, y, z = [_get(tables, worker, n + axis, i, explained.n) for axis in range(3)]
+    at = [_get(tables, worker, n + axis, j, explained.n) for axis in range(3)]
+    return covariance(kernel, x, y, z, at) - explained
+
+
+@qd.func
+def _inverse_root(pivot: Value) -> Value:
+    """Zero for a site that the earlier ones explain to rounding, such as a repeat. That leaves it out."""
+    return qd.select(pivot > 5e-7, 1 / qd.sqrt(qd.max(pivot, 5e-7)), 0.0)
 
 
 @simd_kernel
@@ -58,64 +92,70 @@ def _solve(
     frames: Floats2,
     parameters: Floats2,
     num_workers: qd.i32,
-    block_dim: Static,
-    scratch: Wides,
-    sites: Wides,
+    lanes: Static,
+    tables: Wides3,
+    sites: Floats3,
 ) -> None:
-    qd.loop_config(block_dim=block_dim)
+    # Each lane solves a patch of n sites. The first n rows of its table take the Cholesky factor, with the diagonal
+    # inverted. The last four are the sites' x, y and z, and their targets, which turn into coefficients.
+    qd.loop_config(block_dim=32 if lanes == 1 else 1)
     for worker in range(num_workers):
-        n = 2 * neighbors.shape[1]
-        blocks = (n + 15) >> 4
-        lanes = qd.Vector([float(lane) for lane in range(16)])
-        # Column j of the Cholesky factor, without its diagonal, starts at `factor + j * blocks`.
-        inverse_pivots = worker * (n + 1) * blocks
-        factor = inverse_pivots + blocks
-        patch = worker
-        while patch < neighbors.shape[0]:
-            xs = patch * 4 * blocks
-            ys, zs, alphas = xs + blocks, xs + 2 * blocks, xs + 3 * blocks
-            scale, offset = frames[patch, 3], parameters[patch, 0]
-            for j in range(16 * blocks):
-                point = neighbors[patch, qd.min(j, n - 1) >> 1]
-                signed = offset * (1 - 2 * (j & 1))
-                for axis in qd.static(range(3)):
-                    site = points[point, axis] - frames[patch, axis] + signed * normals[point, axis]
-                    sites[xs + axis * blocks + (j >> 4)][j & 15] = site * scale
-                sites[alphas + (j >> 4)][j & 15] = qd.select(j < n, signed, 0.0)
+        k, n, first = neighbors.shape[1], 2 * neighbors.shape[1], worker * lanes
+        while first < neighbors.shape[0]:
+            patches = [qd.min(first + lane, neighbors.shape[0] - 1) for lane in range(lanes)]
+            scale = load_packet(frames, first, 3, lanes)
+            offset, position_ridge, normal_ridge = [load_packet(parameters, first, i, lanes) for i in range(3)]
+            for point in range(k):
+                rows = [neighbors[patch, point] for patch in patches]
+                for axis in range(3):
+                    place = qd.Vector([points[row, axis] for row in rows]) - load_packet(frames, first, axis, lanes)
+                    shift = offset * qd.Vector([normals[row, axis] for row in rows])
+                    _put(tables, worker, n + axis, 2 * point, (place + shift) * scale)
+                    _put(tables, worker, n + axis, 2 * point + 1, (place - shift) * scale)
 
-            for j in range(n):  # Builds, factors and forward-substitutes one column at a time.
-                own, lane = j >> 4, j & 15
-                at = [sites[xs + own][lane], sites[ys + own][lane], sites[zs + own][lane]]
-                position_ridge = parameters[patch, 1] / (2 * weights[neighbors[patch, j >> 1]])
-                normal_ridge = parameters[patch, 2] / 2
-                inverse_pivot, solved = 0.0, 0.0
-                for block in range(own, blocks):
-                    column = covariance(kernel, sites[xs + block], sites[ys + block], sites[zs + block], at)
-                    explained = lanes * 0
+            for point in range(k):  # Each pair of points gives a block [[a, b], [c, d]] of the matrix.
+                j, inverse_0, coupling, inverse_1 = 2 * point, scale, scale, scale
+                for other in range(point, k):
+                    i, a, b, c, d = 2 * other, scale * 0, scale * 0, scale * 0, scale * 0
                     for m in range(j):
-                        earlier = factor + m * blocks
-                        explained = explained + scratch[earlier + block] * scratch[earlier + own][lane]
-                    column, rows = column - explained, lanes + 16 * block
-                    if block == own:
-                        pivot = column[lane] + position_ridge + normal_ridge
-                        # A site that the earlier ones explain to rounding, such as a repeat, is left out.
-                        inverse_pivot = qd.select(pivot > 5e-7, qd.rsqrt(qd.max(pivot, 5e-7)), 0.0)
-                        solved = sites[alphas + own][lane] * inverse_pivot
-                        scratch[inverse_pivots + own][lane] = inverse_pivot
-                        column = qd.select(rows == (j ^ 1), column + (position_ridge - normal_ridge), column)
-                    column = qd.select(rows > j, qd.select(rows < n, column * inverse_pivot, 0.0), 0.0)
-                    scratch[factor + j * blocks + block] = column
-                    sites[alphas + block] = qd.select(rows == j, solved, sites[alphas + block] - column * solved)
+                        s, t, u, v = [_get(tables, worker, row, m, lanes) for row in (i, i + 1, j, j + 1)]
+                        a, b, c, d = a + s * u, b + s * v, c + t * u, d + t * v
+                    a = _unexplained(kernel, tables, worker, i, j, a)
+                    b = _unexplained(kernel, tables, worker, i, j + 1, b)
+                    c = _unexplained(kernel, tables, worker, i + 1, j, c)
+                    d = _unexplained(kernel, tables, worker, i + 1, j + 1, d)
+                    if other == point:
+                        on_sum = position_ridge / qd.Vector([weights[neighbors[patch, point]] for patch in patches])
+                        inverse_0 = _inverse_root(a + (on_sum + normal_ridge) / 2)
+                        coupling = (c + (on_sum - normal_ridge) / 2) * inverse_0
+                        inverse_1 = _inverse_root(d + (on_sum + normal_ridge) / 2 - coupling * coupling)
+                        a, c, d = inverse_0, coupling, inverse_1
+                    else:
+                        a, c = a * inverse_0, c * inverse_0
+                        b, d = (b - a * coupling) * inverse_1, (d - c * coupling) * inverse_1
+                    _put(tables, worker, i, j, a)
+                    _put(tables, worker, i, j + 1, b)
+                    _put(tables, worker, i + 1, j, c)
+                    _put(tables, worker, i + 1, j + 1, d)
 
+            for j in range(n):
+                rest = offset * (1 - 2 * (j & 1))
+                for m in range(j):
+                    rest = rest - _get(tables, worker, j, m, lanes) * _get(tables, worker, n + 3, m, lanes)
+                _put(tables, worker, n + 3, j, rest * _get(tables, worker, j, j, lanes))
             for step in range(n):
                 j = n - 1 - step
-                own, lane = j >> 4, j & 15
-                known = lanes * 0
-                for block in range(own, blocks):
-                    known = known + scratch[factor + j * blocks + block] * sites[alphas + block]
-                alpha = (sites[alphas + own] - total(known)) * scratch[inverse_pivots + own][lane]
-                sites[alphas + own] = qd.select(lanes == lane, alpha, sites[alphas + own])
-            patch += num_workers
+                rest = _get(tables, worker, n + 3, j, lanes)
+                for m in range(j + 1, n):
+                    rest = rest - _get(tables, worker, m, j, lanes) * _get(tables, worker, n + 3, m, lanes)
+                _put(tables, worker, n + 3, j, rest * _get(tables, worker, j, j, lanes))
+
+            for row in range(4):
+                for j in range(n):
+                    entry = _get(tables, worker, n + row, j, lanes)
+                    for lane in qd.static(range(lanes)):
+                        sites[patches[lane], row, j] = entry[lane]
+            first += num_workers * lanes
 
 
 @simd_kernel
@@ -199,7 +239,7 @@ def solve_patches(
     normal_ridge: Tensor,
     scratch_bytes: int = 2**28,
 ) -> Patches:
-    """Fit patches in one fused pass; no kernel matrix is stored. Not differentiable.
+    """Fit patches in one fused pass. Not differentiable.
 
     Args:
         kernel: See `Patches`.
@@ -216,14 +256,14 @@ def solve_patches(
     blocks = math.ceil(k / 8)
     if num_patches * 64 * blocks >= 2**31:
         raise ValueError(f"{num_patches} patches of {k} points overflow 32-bit indices")
-    on_cpu = backend(points.device) == "cpu"
-    vectors_per_worker = (2 * k + 1) * blocks
-    num_workers = 4 * torch.get_num_threads() if on_cpu else scratch_bytes // (64 * vectors_per_worker)
-    num_workers = max(1, min(num_workers, num_patches))
+    num_packets, lanes = packets(neighbors)
+    table_shape = (2 * k + 4, 2 * k + 1, 16)  # Rows of an even length would compete for the same cache lines.
+    num_tables = max(scratch_bytes // (4 * math.prod(table_shape)), 1)
+    num_workers = min(num_packets, 16 * num_tables if lanes == 1 else min(num_tables, 4 * torch.get_num_threads()))
+    tables = points.new_empty(math.ceil(num_workers * lanes / 16), *table_shape)
     frames = torch.cat([centers, 1 / bandwidth[:, None]], dim=1)
     parameters = torch.stack([offset, position_ridge, normal_ridge], dim=1)
-    sites = points.new_empty(num_patches, 4, blocks, 16)
+    sites = points.new_zeros(num_patches, 4, blocks, 16)
     inputs = (tensor.contiguous() for tensor in (points, normals, weights, neighbors, frames, parameters))
-    scratch = points.new_empty(num_workers * vectors_per_worker, 16)
-    _solve(Kernel[kernel.upper()], *inputs, num_workers, 1 if on_cpu else 32, scratch, sites.view(-1, 16))
+    _solve(Kernel[kernel.upper()], *inputs, num_workers, lanes, tables, sites.flatten(2))
     return Patches(kernel, frames, sites)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     Longs = Any
     Vectors = Any
     Wides = Any
+    Wides3 = Any
     Static = Any
     Array = Any
     Value = Any
@@ -38,6 +39,7 @@ else:
     Longs = qd.types.NDArray[qd.i64, 1]
     Vectors = qd.types.NDArray[qd.math.vec3, 1]  # An [N, 3] float32 tensor.
     Wides = qd.types.NDArray[qd.types.vector(16, qd.f32), 1]  # An [N, 16] float32 tensor.
+    Wides3 = qd.types.NDArray[qd.types.vector(16, qd.f32), 3]
     Static = qd.template()  # Known at compile time: each new value compiles anew.
     Array = qd.template()  # An array, as a `qd.func` receives it.
     Value = qd.template()  # A scalar or a vector of any width, which a `qd.func` receives by reference.
