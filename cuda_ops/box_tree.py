@@ -8,6 +8,7 @@ the sibling of the ancestor b levels up is still to be visited.
 import quadrants as qd
 from torch import Tensor
 
+from cuda_ops.lane_compare import larger, smaller
 from cuda_ops.lanes import lowest
 from cuda_ops.runtime import Array, Floats3, Value, Vectors, kernel
 
@@ -56,9 +57,9 @@ def build_boxes(lower: Tensor, upper: Tensor, leaf_size: int) -> Tensor:
 @qd.func
 def box_distance(boxes: Array, node: qd.i32, x: Value, y: Value, z: Value) -> Value:
     """The squared distance to a node's box, from a point or from each lane of a packet of points."""
-    dx = qd.max(boxes[node, 0, 0] - x, x - boxes[node, 1, 0], 0.0)
-    dy = qd.max(boxes[node, 0, 1] - y, y - boxes[node, 1, 1], 0.0)
-    dz = qd.max(boxes[node, 0, 2] - z, z - boxes[node, 1, 2], 0.0)
+    dx = x - smaller(larger(x, boxes[node, 0, 0]), boxes[node, 1, 0])
+    dy = y - smaller(larger(y, boxes[node, 0, 1]), boxes[node, 1, 1])
+    dz = z - smaller(larger(z, boxes[node, 0, 2]), boxes[node, 1, 2])
     return dx * dx + dy * dy + dz * dz
 
 

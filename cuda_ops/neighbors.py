@@ -6,7 +6,7 @@ from torch import Tensor
 
 from cuda_ops.box_tree import backtrack, build_boxes, descend, packet_reach
 from cuda_ops.hilbert import hilbert_order
-from cuda_ops.lanes import lowest
+from cuda_ops.lane_compare import any_negative, larger, smaller
 from cuda_ops.runtime import Floats2, Floats3, Ints, Ints2, Static, packets, simd_kernel
 
 _LEAF_SIZE = 16
@@ -52,21 +52,21 @@ def _nearest(
                 for i in range(start, qd.min(start + leaf_size, points.shape[0])):
                     dx, dy, dz = x - points[i, 0], y - points[i, 1], z - points[i, 2]
                     squared = dx * dx + dy * dy + dz * dz
-                    if (capacity <= 8 and lanes > 1) or lowest(squared - best[-1]) < 0:
+                    if (capacity <= 8 and lanes > 1) or any_negative(squared - best[-1]):
                         row = qd.Vector([rows[i]] * lanes)
                         for slot in qd.static(range(capacity - 1, 0, -1)):
                             kept = qd.select(squared < best[slot], row, best_rows[slot])
                             best_rows[slot] = qd.select(squared < best[slot - 1], best_rows[slot - 1], kept)
-                            best[slot] = qd.max(best[slot - 1], qd.min(squared, best[slot]))
+                            best[slot] = larger(best[slot - 1], smaller(squared, best[slot]))
                         best_rows[0] = qd.select(squared < best[0], row, best_rows[0])
-                        best[0] = qd.min(squared, best[0])
+                        best[0] = smaller(squared, best[0])
             node, trail = backtrack(node, trail)
-        for slot in qd.static(range(capacity)):
-            if slot >= spare:
-                roots, found = qd.sqrt(best[slot]), best_rows[slot]
-                for lane in range(qd.min(lanes, last + 1 - first)):
-                    distances[order[first + lane], slot - spare] = roots[lane]
-                    indices[order[first + lane], slot - spare] = found[lane]
+        roots = [qd.sqrt(best[slot]) for slot in range(capacity)]
+        for lane in range(qd.min(lanes, last + 1 - first)):
+            member = order[first + lane]
+            for slot in qd.static(range(capacity)):
+                column = qd.max(slot - spare, 0)  # The first real slot overwrites the spare ones.
+                distances[member, column], indices[member, column] = roots[slot][lane], best_rows[slot][lane]
 
 
 class NeighborTree:

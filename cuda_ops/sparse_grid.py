@@ -8,6 +8,7 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
+from cuda_ops.hilbert import hilbert_codes
 from cuda_ops.runtime import Array, Ints, Ints2, Longs, Vectors, kernel
 
 MAX_CELLS = 5000  # Along one axis. Beyond it, a brick's key would not fit in 31 bits.
@@ -152,8 +153,11 @@ class SparseGrid:
         return positions
 
     def rows_where(self, mask: Tensor) -> Tensor:
-        """The int32 rows at which an [R] mask holds, in an order that does not depend on thread timing."""
-        bricks = self.keys[: self.num_bricks].argsort()
+        """The int32 rows at which an [R] mask holds, brick by brick along a Hilbert curve."""
+        if not self.num_bricks:
+            return self.flags
+        corners = self.positions(64 * torch.arange(self.num_bricks, dtype=torch.int32, device=mask.device))
+        bricks = hilbert_codes(corners + 2, corners.new_zeros(3), corners.new_tensor(4 * 2**11), 11).argsort()
         found = mask.view(-1, 64).index_select(0, bricks).view(-1).nonzero()[:, 0]
         return (bricks[found >> 6] << 6 | found & 63).int()
 
