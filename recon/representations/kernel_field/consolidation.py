@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from cuda_ops.neighbors import NeighborTree
 from cuda_ops.oriented_points import smooth_along_normals, wall_thickness
 from recon.geometry.search import NeighborIndex, NeighborSearch
 from recon.representations.kernel_field.cloud import OrientedCloud
@@ -14,6 +15,8 @@ from recon.representations.kernel_field.survey import FEW_ON_LINES, Survey
 _NUM_NEIGHBORS = 16
 _MOST_SCALES = 8
 _THINNEST_WALL = 1.5  # In cells.
+_PROBES = slice(None, None, 61)
+_AROUND_WALLS = 100  # In spacings: how far from a probe on a thin wall all points are measured.
 
 
 def is_noisy(survey: Survey) -> bool:
@@ -40,16 +43,16 @@ def consolidate(cloud: OrientedCloud, survey: Survey, cell_size: float, search: 
     return replace(cloud, weights=cloud.weights / cloud.weights.mean())
 
 
-def _neighbors(cloud: OrientedCloud, index: NeighborIndex, stride: int = 1) -> Tensor:
+def _neighbors(cloud: OrientedCloud, index: NeighborIndex, rows: Tensor | slice = slice(None)) -> Tensor:
     k = min(_NUM_NEIGHBORS, len(cloud))
-    return torch.cat([index.query(batch, k, coherent=True)[1] for batch in cloud.points[::stride].split(2**18)])
+    return torch.cat([index.query(batch, k, coherent=True)[1] for batch in cloud.points[rows].split(2**18)])
 
 
 def _thin_scan_lines(cloud: OrientedCloud, search: NeighborSearch) -> OrientedCloud:
     """Merge points along their scan line, scale by scale, until their neighbours include the next line."""
     for _ in range(_MOST_SCALES):
         index = search.index(cloud.points)
-        if cloud.on_scan_lines(_neighbors(cloud, index, stride=61)).float().mean() < FEW_ON_LINES:
+        if cloud.on_scan_lines(_neighbors(cloud, index, _PROBES)).float().mean() < FEW_ON_LINES:
             break
         neighbors = _neighbors(cloud, index)
         is_crowded = cloud.on_scan_lines(neighbors)
@@ -64,15 +67,20 @@ def thicken(cloud: OrientedCloud, survey: Survey, cell_size: float, search: Neig
     """Move the sides of a thin wall apart until it holds grid nodes, as it would vanish between them."""
     index = search.index(cloud.points)
 
-    def shifts(stride: int) -> Tensor:
-        thickness = wall_thickness(cloud.points, cloud.normals, _neighbors(cloud, index, stride))
+    def shifts(rows: Tensor | slice) -> Tensor:
+        thickness = wall_thickness(cloud.points, cloud.normals, _neighbors(cloud, index, rows))
         # Two sides in nearly one place may as well be two solids that touch.
         is_wall = thickness > 0.05 * cell_size + 0.5 * survey.noise
         return is_wall * (_THINNEST_WALL * cell_size - thickness).clamp_min(0) / 2
 
-    if not shifts(stride=61).any():  # Most clouds have none, and a few points show that.
+    probes, on_wall = cloud.points[_PROBES], shifts(_PROBES) > 0
+    if not on_wall.any():
         return cloud
-    return replace(cloud, points=cloud.points + shifts(stride=1)[:, None] * cloud.normals)  # Nearly in order still.
+    distances = NeighborTree(probes[on_wall], coherent=True).query(probes, 1, coherent=True)[0][:, 0]
+    is_near = distances < _AROUND_WALLS * max(survey.spacing, merging_cell(survey, cell_size))
+    rows = (is_near | is_near.roll(-1)).repeat_interleave(_PROBES.step)[: len(cloud)].nonzero()[:, 0]
+    moves = shifts(rows)[:, None] * cloud.normals[rows]
+    return replace(cloud, points=cloud.points.index_add(0, rows, moves))  # Nearly in order still.
 
 
 def _smooth(cloud: OrientedCloud, survey: Survey, search: NeighborSearch) -> OrientedCloud:
