@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from recon.data.formats.assembly import FormatError, Polygons, from_named_columns, seen_from
+from recon.data.formats.imports import import_without
 from recon.geometry import Mesh, PointCloud
 
 _ELEMENTS = ("vertex", "face", "tristrips", "camera")
@@ -21,8 +22,7 @@ _DAMAGED = (
 
 
 def read_ply(path: Path) -> Mesh | PointCloud:
-    from trimesh.exchange.ply import load_ply
-
+    load_ply = import_without("trimesh.exchange.ply", "scipy", "networkx").load_ply
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         tidied = _tidied(file)
         try:
