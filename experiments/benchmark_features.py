@@ -11,11 +11,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from experiments.features import Feature, photos, points, runs
+from experiments.features import Feature, photos, points, runs, training
 from experiments.measuring import in_own_process, machine, python_cost
 from recon.files import write_json
 
-FEATURES = (*points.FEATURES, *photos.FEATURES, *runs.FEATURES)
+FEATURES = (*points.FEATURES, *photos.FEATURES, *training.FEATURES, *runs.FEATURES)
 SIZES = ("small", "usual", "large")
 
 

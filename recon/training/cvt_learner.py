@@ -1,7 +1,5 @@
 """The CVT's Lightning module."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -88,25 +86,21 @@ class CvtLearner(PhotoLearner):
             weights.index_fill_(0, neighbors.index_select(0, view.render.hits.met).view(-1).long(), 1)
         return [scale_gradient(tensor, weights.view(-1, *[1] * (tensor.ndim - 1))) for tensor in tensors]
 
-    def _is_due(self, interval: float) -> bool:
-        return (self.global_step + 1) % max(round(interval), 1) == 0
-
     def _targets(self) -> Tensor | None:
-        is_wanted = "centroidal" in self.current_weights()
-        if not (is_wanted and self._is_due(value_at(self.method.move_every, self.progress))):
+        """[N, 3] where the sites should move, at the steps at which they do."""
+        interval = max(round(value_at(self.method.move_every, self.progress)), 1)
+        if "centroidal" not in self.current_weights() or (self.global_step + 1) % interval:
             return None
         bias = (value_at(schedule, self.progress) for schedule in (self.method.bias, self.method.bias_width))
         return biased_centroids(self.representation.voronoi, self._planes[:, 3], self._planes[:, :3], *bias)
 
-    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
-        # Here and not in a later hook, so that a checkpoint holds the finished step.
-        wanted = self.method.sites_at(self.progress) if self._is_due(self.method.grow_every) else 0
-        super().optimizer_step(*arguments, **options)
-        self._adapt(wanted - len(self.representation.sites))
+    def adapt(self, done: int) -> None:
+        is_due = done % self.method.grow_every == 0
+        self._move_and_grow(is_due * self.method.sites_at(self.progress) - len(self.representation.sites))
         del self._planes, self._render
 
     @torch.no_grad()
-    def _adapt(self, num_new: int) -> None:
+    def _move_and_grow(self, num_new: int) -> None:
         model = self.representation
         if model.sites.grad is None and num_new <= 0:
             return

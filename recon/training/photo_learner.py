@@ -41,6 +41,9 @@ class PhotoLearner(Learner, ABC):
     def sizes(self) -> dict[str, float]:
         """Figures of the model to log, such as its number of cells."""
 
+    def adapt(self, done: int) -> None:
+        """Grow or prune the model after the last of `done` steps. See `follow_parameters`."""
+
     def data_module(self, num_steps: int) -> PhotoDataModule:
         scene, method = self.representation.scene, self.method
         self.photos = PhotoDataModule(
@@ -75,6 +78,10 @@ class PhotoLearner(Learner, ABC):
         if self.is_logging:
             self._log_progress(prediction)
         return self.total_loss(prediction)
+
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        super().optimizer_step(*arguments, **options)
+        self.adapt(self.global_step + 1)  # Not in a later hook, so that a checkpoint holds the finished step.
 
     def on_train_batch_end(self, *_: Any) -> None:
         done, total = self.global_step, self.trainer.max_steps

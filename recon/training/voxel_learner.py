@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +23,8 @@ from recon.training.photo_data_module import PhotoBatch, PhotoDataModule, PosedP
 from recon.training.photo_learner import PhotoLearner, compare
 from recon.training.voxel_method import VoxelMethod
 from recon.training.voxel_views import VoxelView, strided
+
+Group = tuple[VoxelView, ...]
 
 
 class VoxelLearner(PhotoLearner):
@@ -73,62 +74,66 @@ class VoxelLearner(PhotoLearner):
             name: weight for name, weight in weights.items() if not (self.method.two_steps and name in second.takes)
         }
 
-    def training_step(self, batch: PhotoBatch) -> Tensor:
-        loss = super().training_step(batch)
+    def learning_rate(self, name: str) -> float:
         done, method = (self.global_step + 1) / self.trainer.max_steps, self.method
-        factor = min(done / method.warm_up, 1) if method.warm_up else 1
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] *= factor * (0.1 if done > method.slow_from else 1)
-        self._batch = batch
-        return loss
+        warmth = min(done / method.warm_up, 1) if method.warm_up else 1
+        return super().learning_rate(name) * warmth * (0.1 if done > method.slow_from else 1)
 
     def predict(self, batch: PhotoBatch) -> PhotoPrediction:
         model, method, progress = self.representation, self.method, self.progress
         model.degree = min(method.degree, int(progress / method.degree_every) if method.degree_every else 3)
-        rng = np.random.default_rng([self.seed, self.global_step, 2])
-        # Both steps on a view draw the same scale.
-        draw = np.random.default_rng([self.seed, self.global_step >> method.two_steps, 3]).random()
-        scale = 1 + draw * (method.largest_render_scale - 1) * (progress >= method.second_step.start)
-
-        losses = (self.losses[name] for name in self.current_weights())
-        fused = [term.options["name"] for term in losses if term.function is per_hit]
-
-        def whole(photo: PosedPhoto) -> VoxelView:
-            return self._view(photo, scale, None, fused, rng)
-
-        def thinned(group: tuple[PosedPhoto, ...]) -> tuple[VoxelView, ...]:
-            own_scale = rng.uniform(method.dropout_floor, scale) if method.dropout == "scale" else scale
-            kept = None
-            if method.dropout == "voxels":
-                draws = torch.rand(len(model.leaves), generator=self.generator(), device=self.device)
-                kept = draws < rng.uniform(method.dropout_floor, 1)
-            return tuple(self._view(photo, own_scale, kept, fused if method.two_steps else [], rng) for photo in group)
-
-        if not method.two_steps:
-            groups = [tuple(map(whole, group)) for group in batch.groups]
-            views = [view for group in groups for view in group]
-            groups = groups if method.dropout == "none" else list(map(thinned, batch.groups))
-            pairs = [pair for group in groups for pair in (group, group[::-1])]
-        elif self._is_second_step:
-            needs_neighbor = progress >= method.second_step.neighbor_from
-            groups = [thinned(group[: 1 + needs_neighbor]) for group in batch.groups]
-            views, pairs = [group[0] for group in groups], groups if needs_neighbor else []
-        else:
-            views, pairs = [whole(group[0]) for group in batch.groups], []
+        self._batch, self._rng = batch, np.random.default_rng([self.seed, self.global_step, 2])
+        views, pairs = self._half_step(batch) if method.two_steps else self._whole_step(batch)
         rasters = {view.native: view.cast.drawing.raster for group in (views, *pairs) for view in group}
-        field = VoxelField(model.corners, model.densities, rasters, progress, rng, len(batch.groups))
+        field = VoxelField(model.corners, model.densities, rasters, progress, self._rng, len(batch.groups))
         return PhotoPrediction(tuple(views), tuple((first, second) for first, second in pairs), field)
+
+    def _whole_step(self, batch: PhotoBatch) -> tuple[list[VoxelView], list[Group]]:
+        """Each view and its neighbour, and both orders of the two for the multi-view terms."""
+        scale, terms = self._render_scale(), self._per_hit_terms()
+        groups = [tuple(self._view(photo, scale, terms) for photo in group) for group in batch.groups]
+        views = [view for group in groups for view in group]
+        if self.method.dropout != "none":
+            groups = [self._with_dropout(group, scale, []) for group in batch.groups]
+        return views, [pair for group in groups for pair in (group, group[::-1])]
+
+    def _half_step(self, batch: PhotoBatch) -> tuple[list[VoxelView], list[Group]]:
+        """Each view alone, or in a second step with dropout and, later in the run, with its neighbour."""
+        scale, terms = self._render_scale(), self._per_hit_terms()
+        if not self._is_second_step:
+            return [self._view(group[0], scale, terms) for group in batch.groups], []
+        needs_neighbor = self.progress >= self.method.second_step.neighbor_from
+        groups = [self._with_dropout(group[: 1 + needs_neighbor], scale, terms) for group in batch.groups]
+        return [group[0] for group in groups], groups if needs_neighbor else []
+
+    def _render_scale(self) -> float:
+        """Both steps on a view draw the same."""
+        if self.progress < self.method.second_step.start:
+            return 1.0
+        rng = np.random.default_rng([self.seed, self.global_step // self.steps_per_batch, 3])
+        return rng.uniform(1, self.method.largest_render_scale)
+
+    def _per_hit_terms(self) -> list[str]:
+        losses = (self.losses[name] for name in self.current_weights())
+        return [term.options["name"] for term in losses if term.function is per_hit]
+
+    def _with_dropout(self, photos: tuple[PosedPhoto, ...], scale: float, terms: list[str]) -> Group:
+        method, kept = self.method, None
+        if method.dropout == "scale":
+            scale = self._rng.uniform(method.dropout_floor, scale)
+        elif method.dropout == "voxels":
+            draws = torch.rand(len(self.representation.leaves), generator=self.generator(), device=self.device)
+            kept = draws < self._rng.uniform(method.dropout_floor, 1)
+        return tuple(self._view(photo, scale, terms, kept) for photo in photos)
 
     def _stride(self, size: tuple[int, int]) -> int:
         return math.ceil(math.sqrt(size[0] * size[1] / self.method.max_rays)) if self.method.max_rays else 1
 
-    def _view(
-        self, photo: PosedPhoto, scale: float, kept: Tensor | None, terms: list[str], rng: np.random.Generator
-    ) -> VoxelView:
+    def _view(self, photo: PosedPhoto, scale: float, terms: list[str], kept: Tensor | None = None) -> VoxelView:
         """Render a photo's view at a scale, with the leaves of an [N] mask, and sum these per-hit terms."""
         model = self.representation
         photo = photo if model.is_masked else replace(photo, mask=None)
-        sparse = strided(photo, self._stride(photo.camera.size), rng)
+        sparse = strided(photo, self._stride(photo.camera.size), self._rng)
         camera = scaled(sparse.camera, scale)
         drawing = model.draw(
             camera,
@@ -147,11 +152,8 @@ class VoxelLearner(PhotoLearner):
         view = compare(sparse, cast.resized(sparse.camera.size))
         return VoxelView(**vars(view), cast=cast, photo=photo, prior=prior)
 
-    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
-        # Here and not in a later hook, so that a checkpoint holds the finished step.
-        done = self.global_step + 1
-        super().optimizer_step(*arguments, **options)
-        self._adapt(done)
+    def adapt(self, done: int) -> None:
+        self._prune_and_split(done)
         if any(done == round(fraction * self.trainer.max_steps) for fraction in self.method.exposure_fits):
             for index in range(len(self.representation.scene.views)):
                 photo = self.photos.training_photo(index).to(self.device)
@@ -162,7 +164,7 @@ class VoxelLearner(PhotoLearner):
         before, now = (math.floor(steps / self.trainer.max_steps / every + 1e-6) for steps in (done - 1, done))
         return now * every if now > before and first - 1e-6 <= now * every <= last + 1e-6 else None
 
-    def _adapt(self, done: int) -> None:
+    def _prune_and_split(self, done: int) -> None:
         model, method = self.representation, self.method
         pruning = self._event(done, method.prune_every, *method.prune_between)
         splitting = self._event(done, method.split_every, 0, method.split_until)
