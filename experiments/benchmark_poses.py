@@ -12,8 +12,7 @@ import pycolmap
 
 from experiments.measuring import machine
 from recon.data.photos.layouts import find_camera_file, read_capture
-from recon.data.photos.layouts.colmap import pinhole_camera
-from recon.data.photos.poses.mapping import recover_model
+from recon.data.photos.poses.mapping import placed_cameras, recover_model
 
 
 def measure(scene: Path) -> dict[str, float]:
@@ -24,7 +23,8 @@ def measure(scene: Path) -> dict[str, float]:
     start, cpu_start = time.perf_counter(), time.process_time()
     model = recover_model([frame.photo for frame in frames])
     cost = {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - cpu_start}
-    pairs = [(pinhole_camera(model.images[index]), frames[index - 1].camera) for index in model.reg_image_ids()]
+    cameras = placed_cameras(model)
+    pairs = [(cameras[frame.photo.name], frame.camera) for frame in frames if frame.photo.name in cameras]
     found, given = np.array([(ours.center, theirs.center) for ours, theirs in pairs]).swapaxes(0, 1)
     move = pycolmap.estimate_sim3d(found, given)
     assert move is not None

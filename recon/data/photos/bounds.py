@@ -66,18 +66,24 @@ def _count_support(centers: np.ndarray, radius: float, cameras: list[Camera], ga
     `gaps` hold each pixel's distance to its mask. The object may leave the frame, so a view has no say
     outside it, and a few masks may be wrong.
     """
-    num_for, num_against = np.zeros((2, len(centers)), int)
+    num_for, num_against = np.zeros((2, len(centers)), np.int16)
+    alive, coordinates = np.arange(len(centers)), np.ascontiguousarray(centers.T)  # Rows of 3 would be much slower.
     for camera, gap in zip(cameras, gaps, strict=True):
-        alive = np.flatnonzero(num_against <= len(cameras) // _VIEWS_PER_VETO)
-        pixels, z_depth = camera.project(centers[alive])
-        pixel_radius = radius * camera.focal.max() / np.maximum(z_depth, radius) + 1
-        inside = pixels.clip(0.5, np.subtract(camera.size, 0.5))
-        overhang = np.hypot(*(pixels - inside).T)
-        column, row = inside.astype(int).T
-        is_ahead, touches_mask = z_depth > radius, np.hypot(gap[row, column], overhang) <= pixel_radius
-        num_for[alive] += is_ahead & touches_mask
-        num_against[alive] += is_ahead & ~touches_mask & (overhang == 0)
-    return np.where(num_against <= num_for // _VIEWS_PER_VETO, num_for, 0)
+        x, y, z_depth = camera.intrinsics @ camera.rotation @ (coordinates - camera.center[:, None])
+        is_ahead, inverse_depth = z_depth > radius, 1 / np.maximum(z_depth, radius)
+        x, y = x * inverse_depth, y * inverse_depth
+        column, row = x.clip(0.5, camera.size[0] - 0.5), y.clip(0.5, camera.size[1] - 0.5)
+        squared_overhang = (x - column) ** 2 + (y - row) ** 2
+        gap_there = gap.take(row.astype(np.int32) * camera.size[0] + column.astype(np.int32))
+        touches_mask = gap_there**2 + squared_overhang <= (radius * camera.focal.max() * inverse_depth + 1) ** 2
+        num_for += is_ahead & touches_mask
+        num_against += is_ahead & ~touches_mask & (squared_overhang == 0)
+        if (is_kept := num_against <= len(cameras) // _VIEWS_PER_VETO).mean() < 0.9:
+            alive, num_for, num_against = alive[is_kept], num_for[is_kept], num_against[is_kept]
+            coordinates = coordinates.compress(is_kept, axis=1)
+    support = np.zeros(len(centers), int)
+    support[alive] = np.where(num_against <= num_for // _VIEWS_PER_VETO, num_for, 0)
+    return support
 
 
 def _grow_hull(support: np.ndarray, num_views: int) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Which views to compare with which."""
 
+import math
+
 import numpy as np
 
 from recon.geometry import PhotoScene
 
 # Narrower pairs say little about depth, and wider ones look less alike.
-_BEST_ANGLE = np.radians(10.0)
+_BEST_ANGLE = math.radians(10.0)
 _NUM_PROBES = 4096
 _NUM_PROBES_PER_VIEW = 64
 
@@ -19,12 +21,16 @@ def neighbor_views(scene: PhotoScene, num_neighbors: int) -> np.ndarray:
     centers = np.stack([camera.center for camera in cameras])
     probes = _probes(scene)
     is_seen = np.stack([camera.sees(probes) for camera in cameras], axis=1)  # [P, V]
+    is_chosen = is_seen & (is_seen.cumsum(axis=0, dtype=np.int16) <= _NUM_PROBES_PER_VIEW)
+    rays = np.empty((len(probes), 3, len(cameras)), np.float32)  # Unit vectors, only to the probes that are chosen.
+    for probe in np.flatnonzero(is_chosen.any(axis=1)):
+        offsets = (probes[probe] - centers).T
+        rays[probe] = offsets / np.linalg.norm(offsets, axis=0).clip(min=1e-30)
     neighbors = []
     for index, center in enumerate(centers):
-        own = np.flatnonzero(is_seen[:, index])[:_NUM_PROBES_PER_VIEW]
-        rays = probes[own, None] - centers
-        rays /= np.linalg.norm(rays, axis=2, keepdims=True).clip(min=1e-30)
-        angles = np.arccos((rays @ rays[:, index, :, None])[..., 0].clip(-1, 1)) / _BEST_ANGLE
+        own = np.flatnonzero(is_chosen[:, index])
+        cosines = (rays[own, None, :, index] @ rays[own])[:, 0]
+        angles = np.arccos(cosines.clip(-1, 1)) / _BEST_ANGLE
         scores = (is_seen[own] * angles * np.exp(-angles)).sum(axis=0)
         ranking = np.lexsort([np.linalg.norm(centers - center, axis=1), -scores])
         neighbors.append(ranking[ranking != index][:num_neighbors])

@@ -3,21 +3,17 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from recon.data.photos.capture import Capture, Frame
 from recon.data.photos.image_files import find_image, list_images, open_image
-from recon.data.photos.layouts.colmap_files import read_model
+from recon.data.photos.layouts.colmap_files import PosedImage, read_images, read_points
 from recon.data.photos.lens import Lens
 from recon.data.photos.pairing import with_masks
 from recon.errors import ReconError
-from recon.geometry import Camera, PointCloud
+from recon.geometry import Camera
 from recon.geometry.camera_files import find_idr_cameras, read_idr_cameras
-
-if TYPE_CHECKING:
-    import pycolmap
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +22,11 @@ _PHOTO_FOLDERS = ("images", "image", "Images", "images_2", "images_4", "images_8
 
 def read_colmap(camera_file: Path) -> Capture:
     """The model that `camera_file`, its cameras.bin or cameras.txt, belongs to."""
-    model = read_model(camera_file)
-    names = sorted(_name(image) for image in model.images.values() if image.has_pose)
-    if not names:
+    images = read_images(camera_file)
+    if not images:
         raise ReconError(f"The model of {camera_file} has no posed photo. Run COLMAP's mapper again.")
-    scene_folder, photo_folder = _find_folders(camera_file.absolute().parent, names)
-    capture = capture_of(model, photo_folder, camera_file)
+    scene_folder, photo_folder = _find_folders(camera_file.absolute().parent, [image.name for image in images])
+    capture = Capture([frame_of(image, photo_folder, camera_file) for image in images], read_points(camera_file))
     frames = capture.frames
     if unposed := sorted(set(list_images(photo_folder)) - {frame.photo for frame in frames}):
         log.warning("%s has no pose for %d of the photos, such as %s.", camera_file, len(unposed), unposed[0].name)
@@ -43,25 +38,23 @@ def read_colmap(camera_file: Path) -> Capture:
     return _in_idr_world(capture, idr_file) if idr_file else capture
 
 
-def capture_of(model: "pycolmap.Reconstruction", photo_folder: Path, camera_file: Path) -> Capture:
-    """The posed photos and the points of a model, without masks."""
-    images = sorted((image for image in model.images.values() if image.has_pose), key=lambda image: image.name)
-    frames = [_frame(image, photo_folder, camera_file) for image in images]
-    points = [(*point.xyz, *point.color) for _, point in sorted(model.points3D.items())]
-    if not points:
-        return Capture(frames)
-    positions, colors = np.hsplit(np.array(points), 2)
-    return Capture(frames, PointCloud(positions, colors=colors.astype(np.uint8)))
-
-
-def pinhole_camera(image: "pycolmap.Image") -> Camera:
-    """The camera of a posed image, leaving its distortion aside."""
+def frame_of(image: PosedImage, photo_folder: Path, camera_file: Path) -> Frame:
+    """The frame of an image, without a mask."""
     model = image.camera
-    assert model is not None
+    if not model.is_perspective():
+        raise ReconError(f"{camera_file} has a {model.model_name} camera. Cut the panoramas into perspective views.")
+    coefficients = tuple(model.params[model.extra_params_idxs()].tolist())
+    lens = Lens(model.model_name, coefficients) if any(coefficients) or "FISHEYE" in model.model_name else None
+    return Frame(find_image(photo_folder / image.name), pinhole_camera(image), lens)
+
+
+def pinhole_camera(image: PosedImage) -> Camera:
+    """The camera of an image, leaving its distortion aside."""
+    model, pose = image.camera, image.world_to_camera
     focal = np.array([model.focal_length_x, model.focal_length_y])
     principal_point = np.array([model.principal_point_x, model.principal_point_y])
-    rotation = image.cam_from_world().rotation.matrix()
-    return Camera(rotation, image.projection_center(), focal, principal_point, (model.width, model.height))
+    center = np.array(pose.inverse().translation)
+    return Camera(pose.rotation.matrix(), center, focal, principal_point, (model.width, model.height))
 
 
 def _find_folders(model_folder: Path, names: list[str]) -> tuple[Path, Path]:
@@ -75,21 +68,6 @@ def _find_folders(model_folder: Path, names: list[str]) -> tuple[Path, Path]:
         f"The photos of the model in {model_folder}, such as {names[0]}, are missing. Put them in a folder "
         "'images' beside 'sparse'."
     )
-
-
-def _name(image: "pycolmap.Image") -> str:
-    return image.name.replace("\\", "/")
-
-
-def _frame(image: "pycolmap.Image", photo_folder: Path, camera_file: Path) -> Frame:
-    model = image.camera
-    assert model is not None
-    if not model.is_perspective():
-        raise ReconError(f"{camera_file} has a {model.model_name} camera. Cut the panoramas into perspective views.")
-    coefficients = tuple(model.params[model.extra_params_idxs()].tolist())
-    is_distorted = any(coefficients) or "FISHEYE" in model.model_name
-    photo = find_image(photo_folder / _name(image))
-    return Frame(photo, pinhole_camera(image), Lens(model.model_name, coefficients) if is_distorted else None)
 
 
 def _has_alpha(photo: Path) -> bool:

@@ -1,87 +1,140 @@
-"""Handing the files of a COLMAP model to pycolmap, whose reader trusts them too much."""
+"""The three files of a COLMAP model, as text or binary.
+
+Not left to pycolmap, which cuts a name at its first space, fills the memory if a file is cut short, and takes a
+gigabyte for a million points. Rigs and frames are not read: they repeat the poses, and go stale when those are edited.
+"""
+
+from __future__ import annotations
 
 import logging
-import shutil
 import struct
-import tempfile
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote
+from typing import TYPE_CHECKING, NamedTuple, TextIO, TypeVar
 
-from recon.data.formats.text import open_text
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from recon.data.formats.text import filled_lines, open_text
 from recon.errors import ReconError
+from recon.geometry import PointCloud
 
 if TYPE_CHECKING:
     import pycolmap
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+_COUNT, _CAMERA, _IMAGE = struct.Struct("<Q"), struct.Struct("<IiQQ"), struct.Struct("<I7dI")
+_POINT = np.dtype([("id", "<u8"), ("position", "<f8", 3), ("color", "u1", 3), ("error", "<f8")])
+_FEATURE_BYTES, _SIGHTING_BYTES = 24, 8
 
-def read_model(camera_file: Path) -> "pycolmap.Reconstruction":
-    """The model of a cameras.bin or cameras.txt.
 
-    Its rigs and frames are left out: they repeat the poses, and go stale when the images are edited.
-    """
+class PosedImage(NamedTuple):
+    name: str
+    camera: pycolmap.Camera
+    world_to_camera: pycolmap.Rigid3d
+
+
+def read_images(camera_file: Path) -> list[PosedImage]:
+    """Those of the model of a cameras.bin or cameras.txt, by name."""
     import pycolmap
 
-    folder, suffix = camera_file.absolute().parent, camera_file.suffix
-    model = pycolmap.Reconstruction()
-    with tempfile.TemporaryDirectory() as name:
-        copy, files = Path(name), [folder / f"{stem}{suffix}" for stem in ("cameras", "images", "points3D")]
-        if not files[-1].exists():
-            log.warning("%s is missing, so the scene has no sparse points.", files[-1])
-            (copy / files.pop().name).write_bytes(bytes(8 if suffix == ".bin" else 0))
-        if suffix == ".bin":
-            _check_whole(folder)
-            for file in files:
-                (copy / file.name).symlink_to(file)
-            model.read_binary(copy)
-        else:
-            for file in files:
-                _copy_text(file, copy / file.name)
-            model.read_text(copy)
-            for image in model.images.values():
-                image.name = unquote(image.name)
-    return model
+    cameras = _read(camera_file, _binary_cameras, _text_cameras)
+    images = []
+    for name, camera_id, (w, x, y, z, *shift) in _read(camera_file.with_stem("images"), _binary_images, _text_images):
+        if camera_id not in cameras:
+            raise ReconError(f"{camera_file} lacks camera {camera_id}, of {name}. Copy or export it again.")
+        rotation = pycolmap.Rotation3d(np.array([x, y, z, w]) / np.linalg.norm([x, y, z, w]))
+        images.append(
+            PosedImage(name.replace("\\", "/"), cameras[camera_id], pycolmap.Rigid3d(rotation, np.array(shift)))
+        )
+    return sorted(images, key=lambda image: image.name)
 
 
-def _copy_text(source: Path, target: Path) -> None:
-    """Copy as plain UTF-8, with the photos' names quoted, as pycolmap cuts them at the first space."""
-    with open_text(source) as lines, target.open("w", encoding="utf-8") as copy:
-        if source.stem != "images":
-            return shutil.copyfileobj(lines, copy)
-        for line in lines:
-            if line.strip() and not line.lstrip().startswith("#"):
-                *pose, name = line.strip().split(maxsplit=9)
-                print(*pose, quote(name), file=copy)
-                print(next(lines, "").strip(), file=copy)  # The features, which may be none.
+def read_points(camera_file: Path) -> PointCloud | None:
+    """The model's sparse points in the order of their ids, if it has any."""
+    path = camera_file.with_stem("points3D")
+    if not path.exists():
+        log.warning("%s is missing, so the scene has no sparse points.", path)
+        return None
+    points = _read(path, _binary_points, _text_points)
+    order = np.argsort(points["id"])
+    return PointCloud(points["position"][order], colors=points["color"][order]) if len(points) else None
 
 
-def _check_whole(folder: Path) -> None:
-    """Walk the binary records. Past the end of a file, pycolmap makes up values until memory is full."""
+def _read(path: Path, binary: Callable[[bytes], T], text: Callable[[TextIO], T]) -> T:
+    try:
+        if path.suffix == ".bin":
+            return binary(path.read_bytes())
+        with open_text(path) as file:
+            return text(file)
+    except (OSError, ValueError, LookupError, OverflowError, struct.error) as error:
+        raise ReconError(f"{path} is missing, cut short or damaged. Copy or export it again.") from error
+
+
+def _blank_camera(model: int | str, width: int, height: int) -> pycolmap.Camera:
     import pycolmap
 
-    def camera_end(content: bytes, start: int) -> int:
-        model_id = pycolmap.CameraModelId(struct.unpack_from("<i", content, start + 4)[0])
-        return start + 24 + 8 * len(pycolmap.Camera.create_from_model_id(0, model_id, 1.0, 1, 1).params)
+    return pycolmap.Camera.create_from_model_id(0, pycolmap.CameraModelId(model), 1.0, width, height)
 
-    def image_end(content: bytes, start: int) -> int:
-        return list_end(content, content.index(b"\0", start + 64) + 1, 24)
 
-    def point_end(content: bytes, start: int) -> int:
-        return list_end(content, start + 43, 8)
+def _binary_cameras(content: bytes) -> dict[int, pycolmap.Camera]:
+    cameras, position = {}, _COUNT.size
+    for _ in range(*_COUNT.unpack_from(content)):
+        camera_id, *header = _CAMERA.unpack_from(content, position)
+        camera = cameras[camera_id] = _blank_camera(*header)
+        camera.params = np.frombuffer(content, "<f8", len(camera.params), position + _CAMERA.size)
+        position += _CAMERA.size + camera.params.nbytes
+    return cameras
 
-    def list_end(content: bytes, start: int, item_size: int) -> int:
-        return start + 8 + item_size * struct.unpack_from("<Q", content, start)[0]
 
-    for name, record_end in {"cameras.bin": camera_end, "images.bin": image_end, "points3D.bin": point_end}.items():
-        if name == "points3D.bin" and not (folder / name).exists():
-            continue
-        try:
-            content, position = (folder / name).read_bytes(), 8
-            for _ in range(struct.unpack_from("<Q", content)[0]):
-                position = record_end(content, position)
-            if position > len(content):
-                raise ValueError
-        except (OSError, ValueError, OverflowError, struct.error):
-            raise ReconError(f"{folder / name} is missing, cut short or damaged. Copy or export it again.") from None
+def _binary_images(content: bytes) -> list[tuple[str, int, list[float]]]:
+    images, position = [], _COUNT.size
+    for _ in range(*_COUNT.unpack_from(content)):
+        _, *pose, camera_id = _IMAGE.unpack_from(content, position)
+        name_end = content.index(b"\0", position + _IMAGE.size)
+        images.append((content[position + _IMAGE.size : name_end].decode(errors="replace"), camera_id, pose))
+        position = name_end + 1 + _COUNT.size + _FEATURE_BYTES * _COUNT.unpack_from(content, name_end + 1)[0]
+    if position > len(content):
+        raise ValueError("the last image's features are cut short")
+    return images
+
+
+def _binary_points(content: bytes) -> np.ndarray:
+    starts, position, size = [], _COUNT.size, _POINT.itemsize
+    for _ in range(*_COUNT.unpack_from(content)):
+        starts.append(position)
+        position += size + _COUNT.size + _SIGHTING_BYTES * _COUNT.unpack_from(content, position + size)[0]
+    if position > len(content):
+        raise ValueError("the last point's track is cut short")
+    if not starts:
+        return np.empty(0, _POINT)
+    return sliding_window_view(np.frombuffer(content, np.uint8), size)[starts].view(_POINT)[:, 0]
+
+
+def _records(file: TextIO) -> Iterator[str]:
+    return (line for line in filled_lines(file) if not line.lstrip().startswith("#"))
+
+
+def _text_cameras(file: TextIO) -> dict[int, pycolmap.Camera]:
+    cameras = {}
+    for camera_id, model, width, height, *parameters in map(str.split, _records(file)):
+        camera = cameras[int(camera_id)] = _blank_camera(model, int(width), int(height))
+        camera.params = np.array(parameters, float).reshape(camera.params.shape)
+    return cameras
+
+
+def _text_images(file: TextIO) -> list[tuple[str, int, list[float]]]:
+    images = []
+    for line in _records(file):
+        _, *pose, camera_id, name = line.strip().split(maxsplit=9)
+        images.append((name, int(camera_id), np.array(pose, float).reshape(7).tolist()))
+        next(file, None)  # Its features, which may be none.
+    return images
+
+
+def _text_points(file: TextIO) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # Of having no rows.
+        return np.loadtxt(_records(file), _POINT, usecols=range(8), ndmin=1)

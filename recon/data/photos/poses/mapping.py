@@ -10,10 +10,12 @@ import pycolmap
 import torch
 
 from recon.data.photos.layouts.colmap import pinhole_camera
+from recon.data.photos.layouts.colmap_files import PosedImage
 from recon.data.photos.poses.album import MIN_PHOTOS
 from recon.data.photos.poses.database import Optics, add_features, add_matches, add_photos
 from recon.data.photos.poses.parallax import parallax
 from recon.errors import ReconError
+from recon.geometry import Camera
 from recon.geometry.stance import Stance
 from recon.progress import progress_bar
 
@@ -55,6 +57,13 @@ def recover_model(photos: Sequence[Path]) -> pycolmap.Reconstruction:
     for image_id, image in model.images.items():
         image.name = photos[image_id - 1].name
     return model
+
+
+def placed_cameras(model: pycolmap.Reconstruction) -> dict[str, Camera]:
+    """By the names of their photos, and without distortion."""
+    images = (model.images[image_id] for image_id in sorted(model.reg_image_ids()))
+    posed = (PosedImage(image.name, model.cameras[image.camera_id], image.cam_from_world()) for image in images)
+    return {image.name: pinhole_camera(image) for image in posed}
 
 
 def _require_enough(photos: Sequence[Path], joined: list[int]) -> None:
@@ -131,7 +140,7 @@ def _adjust(
 
 
 def _stand_upright(model: pycolmap.Reconstruction) -> None:
-    cameras = [pinhole_camera(model.images[image_id]) for image_id in sorted(model.reg_image_ids())]
+    cameras = list(placed_cameras(model).values())
     stance = Stance.of(cameras)
     rotation = np.stack([np.cross(stance.up, stance.front), stance.up, stance.front])
     middle = np.median([point.xyz for point in model.points3D.values()], axis=0)

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from recon.data.photos.capture import Capture
-from recon.data.photos.layouts.colmap import capture_of, pinhole_camera
-from recon.data.photos.layouts.colmap_files import read_model
+from recon.data.photos.layouts.colmap import frame_of
+from recon.data.photos.layouts.colmap_files import read_images, read_points
 from recon.data.photos.pairing import with_masks
 from recon.data.photos.poses.album import MIN_PHOTOS, Album
 from recon.errors import ReconError
@@ -54,9 +54,8 @@ def read_poses(album: Album, folder: Path | None) -> Capture:
             _list_left_out(album, cached)
             return read_poses(album, cached)
     camera_file = folder / "cameras.bin"
-    capture = capture_of(read_model(camera_file), album.folder, camera_file)
-    frames = [replace(frame, follows_exif=True) for frame in capture.frames]
-    return replace(capture, frames=with_masks(frames, album.folder, album.scene_folder))
+    frames = [replace(frame_of(one, album.folder, camera_file), follows_exif=True) for one in read_images(camera_file)]
+    return Capture(with_masks(frames, album.folder, album.scene_folder), read_points(camera_file))
 
 
 def _read_record(folder: Path) -> dict[str, Any]:
@@ -100,7 +99,7 @@ def _cached(album: Album, checksums: dict[str, int]) -> Iterator[Path]:
 
 
 def _recover(album: Album, checksums: dict[str, int], folder: Path) -> None:
-    from recon.data.photos.poses.mapping import recover_model
+    from recon.data.photos.poses.mapping import placed_cameras, recover_model
 
     log.info("%s has no cameras. Finding them from its %d photos.", album.folder, len(album.photos))
     # Of equal files the shortest name stays, so that "a copy.jpg" gives way to "a.jpg".
@@ -108,7 +107,7 @@ def _recover(album: Album, checksums: dict[str, int], folder: Path) -> None:
     if len(originals) < MIN_PHOTOS:
         raise ReconError(f"The photos in {album.folder} are copies of each other. Take {MIN_PHOTOS} or more, apart.")
     model = recover_model([photo for photo in album.photos if photo.name in originals])
-    cameras = {image.name: pinhole_camera(image) for image in model.images.values() if image.has_pose}
+    cameras = placed_cameras(model)
     log.info("Placed %d photos, to %.2f pixels.", len(cameras), model.compute_mean_reprojection_error())
     with tempfile.TemporaryDirectory() as name:
         fresh = Path(name)
