@@ -50,12 +50,11 @@ def open_image(path: Path, follow_exif: bool = False) -> Iterator[Image.Image]:
         raise ReconError(f"Cannot read {path}: it is cut short or not an image. Replace or remove it.") from error
 
 
-def to_rgb(image: Image.Image, size: tuple[int, int] | None = None) -> np.ndarray:
-    """[H, W, 3] uint8, resized to (width, height) if that is given."""
+def to_rgb(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    """[H, W, 3] uint8, resized to (width, height)."""
+    _, box = image.draft(None, size) or (None, None)  # A JPEG can be decoded at a half, a quarter or an eighth.
     image = image if image.mode == "RGB" else _in_8_bits(image).convert("RGB")
-    if size and size != image.size:
-        image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=1.0)
-    return np.array(image)
+    return np.array(image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=1.0))
 
 
 def _in_8_bits(image: Image.Image) -> Image.Image:

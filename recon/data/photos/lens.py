@@ -1,7 +1,6 @@
 """Removing lens distortion."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -9,7 +8,8 @@ from recon.geometry import Camera
 
 # How far an undistorted image may outgrow its photo. A fisheye's would have no end.
 _MAX_GROWTH = 1.5
-_NUM_ROWS = 64  # At a time. All at once takes many times the memory of the grid.
+_NUM_NODES = 257  # A side. Between them a lens is linear, to a few hundredths of a pixel in 4,000.
+_NUM_ROWS = 128  # At a time, to save memory.
 
 
 @dataclass(frozen=True)
@@ -54,42 +54,19 @@ def undistorted_camera(camera: Camera, lens: Lens) -> Camera:
 def undistort(image: np.ndarray, camera: Camera, lens: Lens, pinhole: Camera) -> np.ndarray:
     """Resample an [H, W, C] uint8 image, taken by `camera` through `lens`, to what `pinhole` sees."""
     import torch
+    from torch.nn.functional import grid_sample, interpolate
 
-    grid = torch.from_numpy(_sampling_grid(_Optics.of(camera), lens, _Optics.of(pinhole)))
-    channels = torch.tensor(image).permute(2, 0, 1).float()[:, None]  # As a batch, which runs in parallel.
-    grid = grid.expand(len(channels), -1, -1, -1)
-    sampled = torch.nn.functional.grid_sample(channels, grid, "bicubic", "border", align_corners=False)
-    return sampled[:, 0].round_().clamp_(0, 255).byte().permute(1, 2, 0).contiguous().numpy()
-
-
-@dataclass(frozen=True)
-class _Optics:
-    """A camera without its pose, so that the photos of one lens share a sampling grid."""
-
-    focal: tuple[float, ...]
-    principal_point: tuple[float, ...]
-    size: tuple[int, int]
-
-    @staticmethod
-    def of(camera: Camera) -> "_Optics":
-        return _Optics(tuple(camera.focal), tuple(camera.principal_point), camera.size)
-
-    def camera(self) -> Camera:
-        return Camera(np.eye(3), np.zeros(3), np.array(self.focal), np.array(self.principal_point), self.size)
-
-
-@lru_cache(maxsize=2)
-def _sampling_grid(photo: _Optics, lens: Lens, pinhole: _Optics) -> np.ndarray:
-    """[H, W, 2] float32 where each pinhole pixel lies in the photo, from -1 to 1."""
-    camera = pinhole.camera()
-    width, height = pinhole.size
-    grid = np.empty((height, width, 2), np.float32)
-    for top in range(0, height, _NUM_ROWS):
-        strip = grid[top : top + _NUM_ROWS]
-        centers = replace(camera, size=(width, len(strip))).pixel_centers() + np.array([0, top])
-        pixels = lens.distort(camera.unproject(centers)) * photo.focal + photo.principal_point
-        strip[:] = 2 * pixels / photo.size - 1
-    return grid
+    centers = np.meshgrid(*(np.linspace(0.5, length - 0.5, min(length, _NUM_NODES)) for length in pinhole.size))
+    in_photo = lens.distort(pinhole.unproject(np.stack(centers, axis=-1))) * camera.focal + camera.principal_point
+    nodes = torch.from_numpy(2 * in_photo / camera.size - 1).float().permute(2, 0, 1)[None]
+    grid = interpolate(nodes, pinhole.size[::-1], mode="bilinear", align_corners=True)[0].permute(1, 2, 0)
+    channels = torch.from_numpy(image.astype(np.float32)).permute(2, 0, 1)
+    result = torch.empty(*grid.shape[:2], len(channels), dtype=torch.uint8)
+    for rows, target in zip(grid.split(_NUM_ROWS), result.split(_NUM_ROWS), strict=True):
+        batch = channels.expand(len(rows), -1, -1, -1)  # Only a batch runs in parallel.
+        sampled = grid_sample(batch, rows[:, None], "bicubic", "border", align_corners=False)
+        target.copy_(sampled[:, :, 0].round_().clamp_(0, 255).mT)
+    return result.numpy()
 
 
 def _photo_pixels(camera: Camera, lens: Lens, pixels: np.ndarray) -> np.ndarray:

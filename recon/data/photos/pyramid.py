@@ -1,5 +1,6 @@
 """Photos at halved sizes, within a memory budget."""
 
+import math
 from collections import OrderedDict
 
 import numpy as np
@@ -41,6 +42,21 @@ def crop_to_mask(camera: Camera, photo: Photo, margin: float) -> tuple[Camera, P
     return cropped, Photo(photo.rgb[top:bottom, left:right], photo.mask[top:bottom, left:right])
 
 
+def read_subject(view: View, max_pixels: float, max_scale: float = 1.0) -> tuple[Camera, Photo]:
+    """The photo cropped to its mask, and shrunk to `max_pixels` or to `max_scale` of its sides, whichever is less."""
+
+    def scale_of(num_pixels: float) -> float:
+        return min(math.sqrt(max_pixels / max(num_pixels, 1)), max_scale)
+
+    share = view.read_photo.subject_share if isinstance(view.read_photo, PhotoReader) else 1
+    photo = _read_at_least(view, scale_of(share * math.prod(view.camera.size)))
+    height, width = photo.rgb.shape[:2]
+    camera, photo = crop_to_mask(view.camera.resized((width, height)), photo, margin=0.05)
+    sides = np.multiply(camera.size, view.camera.size) / (width, height)  # In the pixels of the whole photo.
+    width, height = (max(round(scale_of(sides.prod()) * side), 2) for side in sides)
+    return camera.resized((width, height)), resize(photo, (width, height))
+
+
 class PhotoPyramids:
     """Reads levels of views on demand, and keeps the most recent ones, as 8-bit, up to `max_bytes`.
 
@@ -58,7 +74,7 @@ class PhotoPyramids:
         photo = self._photos.get((view, level))
         if photo is None:
             finest = self._finest_level
-            source = _read_for(view, level) if finest is None or level <= finest else self.get(view, finest)[1]
+            source = _read_at_least(view, 2**-level) if finest is None or level <= finest else self.get(view, finest)[1]
             photo = self._photos[view, level] = resize(source, camera.size)
             self._num_bytes += _size_in_bytes(photo)
         self._photos.move_to_end((view, level))
@@ -67,10 +83,10 @@ class PhotoPyramids:
         return camera, photo
 
 
-def _read_for(view: View, level: int) -> Photo:
-    """The photo with at least twice the sides of a level, so that removing its distortion does not blur that."""
+def _read_at_least(view: View, scale: float) -> Photo:
+    """The photo at twice a scale or more, so that removing its distortion does not blur it at that scale."""
     read = view.read_photo
-    return read(2 ** (level - 1)) if level > 1 and isinstance(read, PhotoReader) else read()
+    return read(max(int(0.5 / scale), 1)) if isinstance(read, PhotoReader) else read()
 
 
 def _size_in_bytes(photo: Photo) -> int:

@@ -63,6 +63,12 @@ class PhotoReader:
     def __init__(self, checked: CheckedFrame) -> None:
         self._checked = checked
 
+    @property
+    def subject_share(self) -> float:
+        """Of the photo, about, that the rectangle around its mask covers."""
+        mask = self._checked.small_mask
+        return 1.0 if mask is None else float(np.prod([mask.any(axis=axis).mean() for axis in range(2)]))
+
     def __call__(self, shrink: int = 1) -> Photo:
         """The undistorted photo with its sides divided by `shrink`, rounded up. The time falls with its square."""
         frame = self._checked.frame

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
-from recon.data.photos.pyramid import crop_to_mask, level_camera, resize
+from recon.data.photos.pyramid import read_subject
 from recon.geometry import View
 from recon.losses.prediction import ComparedView
 from recon.representations.photo_model import PhotoModel
@@ -13,7 +12,7 @@ from recon.training.render_pictures import pictures
 from recon.training.report.pages import data_url
 
 _NUM_VIEWS = 6
-_MAX_SIDE = 640
+_MAX_PIXELS = 640 * 480
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,8 @@ def _spread(length: int, count: int) -> list[int]:
 
 @torch.no_grad()
 def _compare(model: PhotoModel, view: View, index: int | None, level: int) -> Comparison:
-    camera, photo = crop_to_mask(view.camera, view.read_photo(), margin=0.05)
-    size = np.array(level_camera(camera, level).size)
-    width, height = np.ceil(size * min(1, _MAX_SIDE / size.max())).astype(int).tolist()
-    photo, render = resize(photo, (width, height)), model.render(camera.resized((width, height)), index)
+    camera, photo = read_subject(view, _MAX_PIXELS, max_scale=2**-level)
+    render = model.render(camera, index)
     rgb = render.color.new_tensor(photo.rgb) / 255
     mask = None if photo.mask is None else rgb.new_tensor(photo.mask) / 255
     color = pictures(ComparedView(index or 0, render, rgb, mask))["color"]

@@ -7,7 +7,7 @@ from PIL import Image
 
 from recon.data.photos.capture import Frame
 from recon.data.photos.lens import Lens, undistort, undistorted_camera
-from recon.data.photos.pyramid import PhotoPyramids, resize
+from recon.data.photos.pyramid import PhotoPyramids, read_subject, resize
 from recon.data.photos.views import CheckedFrame, PhotoReader
 from recon.data.source import DataSource
 from recon.errors import ReconError
@@ -88,14 +88,24 @@ def test_panoramas_are_refused_by_name(tmp_path, shots):
         DataSource(path=tmp_path).load(0)
 
 
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
 @pytest.mark.parametrize("lens", [None, Lens("RADIAL", (-0.15, 0.02))])
-def test_a_coarse_level_is_the_same_without_undistorting_the_whole_photo(tmp_path, lens):
+def test_a_small_copy_is_the_same_without_undistorting_the_whole_photo(tmp_path, lens, name):
     camera = Camera(np.eye(3), np.zeros(3), np.full(2, 520.0), np.array([310.0, 250]), (643, 481))
-    rgb = pattern(camera.unproject(camera.pixel_centers())[..., :2])
-    Image.fromarray(np.dstack([rgb, rgb[..., 0]])).save(tmp_path / "a.png", compress_level=1)
-    checked = CheckedFrame(Frame(tmp_path / "a.png", camera, lens), small_mask=rgb[..., 0])
-    reader = PhotoReader(checked)
-    small_camera, quick = PhotoPyramids(0).get(View("a", checked.pinhole, reader), 3)
-    slow = resize(reader(), small_camera.size)
+    planar = camera.unproject(camera.pixel_centers())[..., :2]
+    mask = (np.linalg.norm(planar - [0.1, 0], axis=-1) < 0.3) * np.uint8(255)
+    Image.fromarray(pattern(planar)).save(tmp_path / name, quality=98, subsampling=0, compress_level=1)
+    Image.fromarray(mask).save(tmp_path / "mask.png")
+    checked = CheckedFrame(Frame(tmp_path / name, camera, lens, tmp_path / "mask.png"), small_mask=mask)
+    view = View("a", checked.pinhole, PhotoReader(checked))
+
+    small_camera, quick = PhotoPyramids(0).get(view, 3)
+    slow = resize(view.read_photo(), small_camera.size)
     assert abs(quick.rgb - slow.rgb.astype(int)).mean() < 1
     assert abs(quick.mask - slow.mask.astype(int)).mean() < 1
+
+    small_camera, subject = read_subject(view, max_pixels=70 * 70)
+    assert small_camera.size == pytest.approx((70, 70), abs=1)
+    assert (subject.mask > 127).mean() == pytest.approx(np.pi / 4 / 1.1**2, abs=0.04)
+    expected = pattern(small_camera.unproject(small_camera.pixel_centers())[..., :2])
+    assert lens or abs(subject.rgb - expected.astype(int)).mean() < 1
