@@ -30,11 +30,14 @@ class _SearchFrame:
         return torch.from_numpy(mapped)
 
 
+def spatial_order(points: np.ndarray) -> np.ndarray:
+    """The [N] rows of [N, 3] points, N > 0, in an order that puts each beside its neighbours."""
+    return hilbert_order(_SearchFrame(points)(points)).int().numpy()
+
+
 def sorted_in_space(points: np.ndarray) -> np.ndarray:
-    """[N, 3] points in an order that puts them beside their neighbours. It makes any subset `coherent`."""
-    if not len(points):
-        return points
-    return points.take(hilbert_order(_SearchFrame(points)(points)).numpy(), axis=0)
+    """[N, 3] points in their `spatial_order`. It makes any subset `coherent`."""
+    return points.take(spatial_order(points), axis=0) if len(points) else points
 
 
 class PointIndex:

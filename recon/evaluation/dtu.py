@@ -8,7 +8,7 @@ import torch
 
 from cuda_ops.thinning import thin
 from recon.errors import ReconError
-from recon.evaluation.distances import PointIndex, sorted_in_space
+from recon.evaluation.distances import PointIndex, sorted_in_space, spatial_order
 from recon.evaluation.lattice import in_box, lattice_points
 from recon.evaluation.misalignment import describe_misalignment, misalignment_warnings
 from recon.evaluation.result import Comparison, Errors, Result, scores_below
@@ -38,9 +38,9 @@ class Observability:
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """[N] whether each of [N, 3] points is in an observed cell."""
-        cells = np.array(
-            [np.rint((axis - low) / self.cell_size) for axis, low in zip(points.T, self.box[0], strict=True)], np.int32
-        )
+        cells = np.empty((3, len(points)), np.int32)
+        for axis in range(3):
+            cells[axis] = np.rint((points[:, axis] - self.box[0, axis]) / self.cell_size)
         in_grid = in_box(cells.T, np.zeros(3, np.int32), np.array(self.grid.shape, np.int32))
         return in_grid & self.grid[tuple(cells * in_grid)]
 
@@ -55,24 +55,31 @@ def score_dtu(
     """
     lower, upper = _region_that_counts(reference, observability)
     with ThreadPoolExecutor() as pool:  # Sampling leaves a core free.
-        sampling = pool.submit(_samples, predicted, lower - _THINNING_MARGIN, upper + _THINNING_MARGIN)
-        reference = sorted_in_space(reference)
-        above = reference.compress(np.einsum("ij,j", reference, plane[:3]) + plane[3] > 0, axis=0)
-    points = sorted_in_space(sampling.result())
-    turns = np.random.default_rng(seed).permutation(len(points)).astype(np.int32)
-    kept = thin(torch.from_numpy(points), torch.from_numpy(turns), SPACING, coherent=True).numpy()
-    points = points.compress(kept & in_box(points, lower, upper), axis=0)
+        ordering = pool.submit(spatial_order, reference)
+        points = _samples(predicted, lower - _THINNING_MARGIN, upper + _THINNING_MARGIN)
+    # Each step from here on replaces its input, as these arrays are most of the memory.
+    points = sorted_in_space(points)
+    points = points.compress(_survives_thinning(points, seed) & in_box(points, lower, upper), axis=0)
 
-    observed = points.compress(observability.contains(points), axis=0)
-    if len(observed) and len(above):
-        accuracy = PointIndex(reference, coherent=True).nearest(observed, coherent=True)[0]
+    order = ordering.result()
+    is_observed, is_above = observability.contains(points), (np.einsum("ij,j", reference, plane[:3]) + plane[3] > 0)
+    if is_observed.any() and is_above.any():
+        above = reference.take(order[is_above[order]], axis=0)
         completeness = PointIndex(points, coherent=True).nearest(above, coherent=True)[0]
+        points = points.compress(is_observed, axis=0)
+        accuracy = PointIndex(reference.take(order, axis=0), coherent=True).nearest(points, coherent=True)[0]
         if scores := scores_below(accuracy, completeness, MAX_DISTANCE):
-            comparison = Comparison(Errors(observed, accuracy), Errors(above, completeness), _FIGURE_THRESHOLD)
+            comparison = Comparison(Errors(points, accuracy), Errors(above, completeness), _FIGURE_THRESHOLD)
             details = {"spacing": SPACING, "max_distance": MAX_DISTANCE}
-            details |= {"predicted_points": len(observed), "reference_points": len(above)}
+            details |= {"predicted_points": len(points), "reference_points": len(above)}
             return Result(scores, "mm", details, comparison, misalignment_warnings(comparison, _REMEDY))
     raise ReconError(describe_misalignment(stored_points(predicted), reference, _REMEDY))
+
+
+def _survives_thinning(points: np.ndarray, seed: int) -> np.ndarray:
+    """[N] whether each of [N, 3] points, which are sorted in space, is kept."""
+    turns = np.random.default_rng(seed).permutation(len(points)).astype(np.int32)
+    return thin(torch.from_numpy(points), torch.from_numpy(turns), SPACING, coherent=True).numpy()
 
 
 def _region_that_counts(reference: np.ndarray, observability: Observability) -> tuple[np.ndarray, np.ndarray]:
