@@ -10,7 +10,6 @@ import numpy as np
 from experiments.features import Commands, Feature
 from experiments.generated_scans import write_dtu_scan, write_tnt_scene
 from experiments.measuring import EVAL, ROOT, TRAIN, noisy_samples, python_cost
-from recon.data.photos.generated import write_photo_scene
 from recon.data.shapes import ribbed_knot
 from recon.files import write_json
 from recon.geometry.writing import write_geometry
@@ -21,8 +20,9 @@ except SystemExit as stop: assert "resolution" in stop.code
 """
 SCORE = """from pathlib import Path
 from recon.data.geometry_files import read_geometry
-from recon.training.scoring import {name}
-{name}(**{settings}).prepare(required=True).score(read_geometry(Path({mesh!r})), Path())
+from recon.training.scoring import PointsProtocol
+scorer = PointsProtocol(reference={!r}, samples={}, figures=False).prepare()
+scorer.score(read_geometry(Path({!r})), Path())
 """
 CHECKPOINT = """from pathlib import Path
 import torch
@@ -63,6 +63,8 @@ def points_run(inputs: Path, num_points: int) -> tuple[Path, list[str]]:
 
 
 def photos_run(inputs: Path, num_photos: int, num_sites: int) -> Path:
+    from recon.data.photos.generated import write_photo_scene  # Torch would raise the least peak of each command.
+
     write = partial(
         write_photo_scene, mesh=ribbed_knot(240, 24), num_views=num_photos, size=(400, 300), supersampling=1
     )
@@ -77,13 +79,9 @@ def starting(_: Path, num_settings: int) -> Commands:
     return {"--help": [TRAIN, *settings, "--help"], "a mistake": ["-c", MISTAKE, *settings, "meshing.resolution=1"]}
 
 
-def scoring(protocol: str, name: str, mesh: Path, **settings: object) -> Commands:
+def scoring(protocol: str, mesh: Path, **settings: object) -> Commands:
     overrides = [f"protocol.{key}={value}" for key, value in settings.items()]
-    as_text = {key: str(value) for key, value in settings.items()} | {"figures": protocol != "points"}
-    return {
-        "command": [EVAL, f"protocol={protocol}", f"mesh={mesh}", *overrides],
-        "python": ["-c", SCORE.format(name=name, settings=as_text, mesh=str(mesh))],
-    }
+    return {"command": [EVAL, f"protocol={protocol}", f"mesh={mesh}", *overrides]}
 
 
 def knot(inputs: Path, num_faces: int) -> Path:
@@ -94,28 +92,34 @@ def knot(inputs: Path, num_faces: int) -> Path:
 
 
 def scoring_points(inputs: Path, count: int) -> Commands:
-    return scoring("points", "PointsProtocol", knot(inputs, 2 * count), reference=cloud(inputs, count), samples=count)
+    mesh, reference = knot(inputs, 2 * count), cloud(inputs, count)
+    in_python = {"python": ["-c", SCORE.format(str(reference), count, str(mesh))]}
+    return scoring("points", mesh, reference=reference, samples=count) | in_python
 
 
 def scoring_blendedmvs(inputs: Path, num_faces: int) -> Commands:
     mesh, reference = knot(inputs, num_faces), knot(inputs, num_faces // 2)
-    return scoring("blendedmvs", "BlendedMvsProtocol", mesh, reference=reference)
+    return scoring("blendedmvs", mesh, reference=reference)
 
 
 def scoring_dtu(inputs: Path, num_points: int) -> Commands:
     root = made_once(inputs / f"dtu_{num_points}", partial(write_dtu_scan, num_points=num_points))
-    return scoring("dtu", "DtuProtocol", root / "mesh.ply", root=root, scene="scan1")
+    return scoring("dtu", root / "mesh.ply", root=root, scene="scan1")
 
 
 def scoring_tnt(inputs: Path, num_points: int) -> Commands:
     root = made_once(inputs / f"tnt_{num_points}", partial(write_tnt_scene, num_points=num_points))
-    return scoring("tnt", "TanksAndTemplesProtocol", root / "mesh.ply", root=root, scene="Hills", tau=0.005)
+    return scoring("tnt", root / "mesh.ply", root=root, scene="Hills", tau=0.005)
 
 
 def scoring_images(inputs: Path, num_photos: int) -> Commands:
     return {
         "command": [EVAL, f"run={photos_run(inputs, num_photos, 100_000)}", "protocol=images", "protocol.lpips=false"]
     }
+
+
+def checkpointing(_: Path, megabytes: int) -> Commands:
+    return {"python": ["-c", CHECKPOINT.format(megabytes)]}
 
 
 def using_points_run(inputs: Path, num_points: int) -> Commands:
@@ -156,9 +160,9 @@ FEATURES = (
     Feature("Scoring by tnt", "reference points", 10_000, 500_000, scoring_tnt),
     Feature("Scoring by blendedmvs", "faces", 10_000, 500_000, scoring_blendedmvs),
     Feature("Scoring by images", "photos of 400 x 300", 4, 16, scoring_images),
-    Feature("A checkpoint, saved and read", "MB", 1, 100, lambda _, size: {"python": ["-c", CHECKPOINT.format(size)]}),
+    Feature("A checkpoint, saved and read", "MB", 1, 100, checkpointing),
     Feature("A finished kernel field", "points", 1000, 100_000, using_points_run),
     Feature("A finished CVT", "sites", 5000, 100_000, using_photos_run),
-    Feature("A sweep of tiny runs", "jobs", 2, 10, sweeping),
+    Feature("A sweep of tiny runs", "jobs", 2, 5, sweeping),
     Feature("Gathering a sweep", "jobs", 10, 300, gathering),
 )

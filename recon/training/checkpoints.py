@@ -28,8 +28,9 @@ def untrained(representation: torch.nn.Module) -> dict[str, Any]:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Tensors are read only once they are used, so the optimiser's cost nothing to those who want the model."""
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
         raise ReconError(f"{path} is missing or damaged. Restore it, or train in a new hydra.run.dir.") from error
 
