@@ -149,10 +149,16 @@ def build(cfg: DictConfig, key: str) -> Any:
     try:
         return hydra.utils.instantiate(cfg[key], _convert_="all")
     except InstantiationException as error:
-        cause = error.__cause__
+        cause, named = error.__cause__, re.search(r"full_key: (\S+)\s*$", str(error))
+        group = named[1] if named else key
         if isinstance(cause, SettingsError):
-            group = re.search(r"full_key: (\S+)\s*$", str(error))
-            raise ReconError(f"{group[1] if group else key}.{cause}") from cause
+            raise ReconError(f"{group}.{cause}") from cause
         if isinstance(cause, ReconError):
             raise cause from None
+        if isinstance(cause, ImportError) and isinstance(cause.__cause__, ModuleNotFoundError):
+            raise ReconError(
+                f"{group}._target_ cannot be imported: {cause.__cause__}. Check its spelling, and install its package."
+            ) from cause
+        if isinstance(cause, ImportError):
+            raise cause from cause.__cause__  # A bug in that module, which the traceback shows.
         raise

@@ -16,7 +16,9 @@ from pydantic import Field, PositiveFloat
 from recon.cli.app import build, import_torch, run_app
 from recon.cli.composing import make_paths_absolute
 from recon.config_folder import CONFIG_DIR
-from recon.settings import Settings
+from recon.errors import ReconError
+from recon.losses.term import LossTerm
+from recon.settings import Settings, SettingsError
 from recon.training.run_folder import RunFolder
 from recon.training.stages import Stages
 from recon.training.viewer import Viewer
@@ -24,14 +26,8 @@ from recon.training.viewer import Viewer
 if TYPE_CHECKING:
     from recon.training.run import Run
 
-_FIELDS = {  # Of a Run, by their config groups.
-    "model": "method",
-    "loss": "losses",
-    "trainer": "trainer",
-    "meshing": "meshing",
-    "protocol": "protocol",
-    "data": "source",
-}
+# The config's groups, and the fields of a Run that they fill.
+_FIELDS = {"model": "method", "trainer": "trainer", "meshing": "meshing", "protocol": "protocol", "data": "source"}
 
 
 class _TopLevel(Settings):
@@ -71,7 +67,18 @@ def _train(cfg: DictConfig) -> float | None:
 def _build_parts(cfg: DictConfig) -> dict[str, Any]:
     """The fields of a `Run` that config groups describe. `~export` and `~report` drop an output."""
     parts = {field: build(cfg, group) for group, field in _FIELDS.items()}
-    return parts | {"outputs": {group: build(cfg, group) for group in ("export", "report") if group in cfg}}
+    outputs = {group: build(cfg, group) for group in ("export", "report") if group in cfg}
+    losses = build(cfg, "loss") if "loss" in cfg else {}
+    return parts | {"outputs": outputs, "losses": {name: _loss_term(name, entry) for name, entry in losses.items()}}
+
+
+def _loss_term(name: str, entry: Any) -> LossTerm:
+    if not isinstance(entry, dict | LossTerm):
+        raise ReconError(f"loss.{name}={entry} is no loss. Give loss.{name}.weight, and a function for a new one.")
+    try:
+        return LossTerm(**dict(entry))
+    except SettingsError as error:
+        raise ReconError(f"loss.{name}.{error}") from error
 
 
 def _assemble(cfg: DictConfig, folder: RunFolder, parts: dict[str, Any]) -> Run:

@@ -200,6 +200,9 @@ def test_stale_results_are_not_taken_for_the_runs(tmp_path, folder, cloud):
         ("meshing.resolution=100000", "meshing.resolution=100000: it should be less than or equal to 4096"),
         ("model.kernel=cubic", "model.kernel='cubic': it should be 'matern12'"),
         ("model=poisson", "kernel_field"),
+        ("model._target_=absent.Method", "model._target_ cannot be imported: No module named 'absent'"),
+        ("+loss.mine={function:operator.neg,weight:-1}", "loss.mine.weight=-1"),
+        ("loss.occupancy=0", "Give loss.occupancy.weight"),
         ("preset=best", "preset='best'"),
         ("trainer.devices=2", "one device"),
         ("hydra/launcher=slurm", "Add -m"),
@@ -229,6 +232,14 @@ def test_a_bad_file_is_named_and_an_earlier_result_stays(folder, cloud, damage, 
     with pytest.raises(SystemExit, match=f"torus.ply.*{message}"):
         train(folder, cloud)
     assert (written(folder), (folder / "run.json").read_bytes()) == before
+
+
+def test_a_bug_in_the_users_module_keeps_its_traceback(tmp_path, folder, cloud, monkeypatch):
+    (tmp_path / "buggy.py").write_text("1 / 0")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ImportError) as error:
+        train(folder, cloud, "model._target_=buggy.Method")
+    assert isinstance(error.value.__cause__, ZeroDivisionError)
 
 
 def test_a_full_disk_leaves_no_half_written_file(folder, cloud):

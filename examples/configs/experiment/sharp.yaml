@@ -1,7 +1,6 @@
 # @package _global_
 loss:
   indecision:
-    _target_: recon.losses.term.LossTerm
     function: my_research.losses.indecision
     weight: [0, 0.01] # Rising over the run.
     options: {power: 2}
