@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
@@ -23,7 +22,7 @@ _NUM_PREVIEWS = 10
 _MAX_HELD_OUT = 8
 
 
-class PhotoLearner(Learner, ABC):
+class PhotoLearner(Learner):
     """Each parameter is trained at the rate that `method.learning_rates` gives for a part of its name."""
 
     representation: PhotoModel
@@ -33,13 +32,16 @@ class PhotoLearner(Learner, ABC):
         self.seed, self.method = seed, method
         self._last_logged: tuple[int, float] | None = None
 
-    @abstractmethod
     def predict(self, batch: PhotoBatch) -> PhotoPrediction:
-        """Render the batch, usually through `compare`."""
+        """Render each photo of the batch, and pair it with the others of its group."""
+        model = self.representation
+        groups = [[compare(one, model.render(one.camera, one.index)) for one in group] for group in batch.groups]
+        pairs = tuple(pair for group in groups for pair in itertools.permutations(group, 2))
+        return PhotoPrediction(tuple(itertools.chain(*groups)), pairs, field=model)
 
-    @abstractmethod
     def sizes(self) -> dict[str, float]:
         """Figures of the model to log, such as its number of cells."""
+        return {"parameters": sum(parameter.numel() for parameter in self.parameters())}
 
     def adapt(self, done: int) -> None:
         """Grow or prune the model after the last of `done` steps. See `follow_parameters`."""

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from recon.errors import ReconError
 from recon.geometry import Mesh, PhotoScene, PointCloud, Similarity
+from recon.losses.term import LossTerm
 from recon.meshing.settings import MeshingSettings
 from recon.schedule import Fraction, Schedule
 from recon.training.method import Method
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
     from recon.hardware import MemoryBudget
     from recon.representations.photo_model import PhotoModel
+    from recon.training.learner import Learner
 
 _FEWEST_PIXELS = 64 * 64  # Of the bounds in a photo. Coarser levels show too little to learn from.
 _FEWEST_VIEWS = 2  # One camera alone cannot tell how far a surface is.
@@ -31,10 +33,10 @@ class PhotoMethod(Method):
     """The files in configs/model describe each setting."""
 
     megapixels: PositiveFloat | None
-    doublings: tuple[Fraction, ...]
-    crop_margin: NonNegativeFloat | None
-    pairs_per_step: PositiveInt
-    num_neighbors: PositiveInt
+    doublings: tuple[Fraction, ...] = ()
+    crop_margin: NonNegativeFloat | None = 0.1
+    pairs_per_step: PositiveInt = 1
+    num_neighbors: PositiveInt = 8
     learning_rates: dict[str, Schedule]
     betas: tuple[Fraction, Fraction] = Field(default=(0.9, 0.99))
 
@@ -50,9 +52,38 @@ class PhotoMethod(Method):
     def build(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> PhotoModel:
         """The untrained model of a normalised scene."""
 
-    @abstractmethod
+    def learner(self, representation: Any, losses: dict[str, LossTerm], seed: int) -> Learner:
+        from recon.training.photo_learner import PhotoLearner
+
+        return PhotoLearner(representation, losses, seed, self)
+
     def surface(self, model: Any, settings: MeshingSettings, budget: MemoryBudget) -> tuple[Tensor, Tensor]:
-        """The [V, 3] float32 vertices and [F, 3] int32 faces of all its surface, in the working frame."""
+        """The [V, 3] float32 vertices and [F, 3] int32 faces of all its surface, in the working frame.
+
+        By default the depths that it renders are fused.
+        """
+        import torch
+
+        from recon.data.photos.pyramid import PhotoPyramids, level_camera
+        from recon.hardware import release_memory
+        from recon.meshing.fusion import fuse_depths
+
+        scene, device, photos = model.scene, next(model.parameters()).device, PhotoPyramids(max_bytes=0)
+        level = self.final_level(scene)
+        cameras = [level_camera(view.camera, level) for view in scene.views]
+
+        @torch.no_grad()
+        def z_depth(index: int) -> Tensor:
+            render = model.render(cameras[index], index)
+            is_surface = render.transmittance < 0.5
+            if scene.has_masks:
+                is_surface &= torch.from_numpy(photos.get(scene.views[index], level)[1].mask).to(device) >= 128
+            return render.z_depth * is_surface
+
+        release_memory()
+        surface = fuse_depths(cameras, z_depth, scene.bounds, settings, budget, device)
+        release_memory()
+        return surface
 
     def initialise(
         self, data: PointCloud | PhotoScene, device: torch.device, budget: MemoryBudget

@@ -18,7 +18,6 @@ from recon.training.photo_method import PhotoMethod
 
 if TYPE_CHECKING:
     import torch
-    from torch import Tensor
 
     from recon.hardware import MemoryBudget
     from recon.representations.photo_model import PhotoModel
@@ -108,27 +107,3 @@ class VoxelMethod(PhotoMethod, VoxelSettings):
         from recon.training.voxel_learner import VoxelLearner
 
         return VoxelLearner(representation, losses, seed, self, disparities)
-
-    def surface(self, model: Any, settings: MeshingSettings, budget: MemoryBudget) -> tuple[Tensor, Tensor]:
-        import torch
-
-        from recon.data.photos.pyramid import PhotoPyramids, level_camera
-        from recon.hardware import release_memory
-        from recon.meshing.fusion import fuse_depths
-
-        scene, device, photos = model.scene, model.leaves.device, PhotoPyramids(max_bytes=0)
-        level = self.final_level(scene)
-        cameras = [level_camera(view.camera, level) for view in scene.views]
-
-        @torch.no_grad()
-        def z_depth(index: int) -> Tensor:
-            render = model.render(cameras[index], index)
-            is_surface = render.transmittance < 0.5
-            if scene.has_masks:
-                is_surface &= torch.from_numpy(photos.get(scene.views[index], level)[1].mask).to(device) >= 128
-            return render.z_depth * is_surface
-
-        release_memory()
-        surface = fuse_depths(cameras, z_depth, scene.bounds, settings, budget, device)
-        release_memory()
-        return surface

@@ -1,6 +1,5 @@
 """Photos at the size of their depth maps."""
 
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from recon.data.photos.pyramid import crop_to_mask, level_camera, resize
+from recon.data.photos.pyramid import level_camera, read_subject
 from recon.data.start.depth_map import gray_of
 from recon.geometry import Camera, View
 
@@ -32,14 +31,11 @@ class Picture:
 
     @classmethod
     def read(cls, view: View, max_pixels: float, device: torch.device) -> Self:
-        camera, photo = crop_to_mask(view.camera, view.read_photo(), margin=0.05)
-        scale = min(math.sqrt(max_pixels / math.prod(camera.size)), 1)
-        width, height = (max(round(scale * length), 2) for length in camera.size)
-        photo = resize(photo, (width, height))
+        camera, photo = read_subject(view, max_pixels)
         rgb = torch.tensor(photo.rgb, device=device)
         gray = gray_of(rgb)
         mask = torch.ones_like(gray) if photo.mask is None else torch.tensor(photo.mask, device=device) / 255
-        return cls(camera.resized((width, height)), rgb, gray * mask, (mask > 0.1).float())
+        return cls(camera, rgb, gray * mask, (mask > 0.1).float())
 
     def halved(self, level: int) -> Self:
         if not level:

@@ -65,10 +65,9 @@ class Solid:
         return local.where((distances[:, -1] < 2.4 * sizes) & ((local > 0) | (through < near + 1)), fused)
 
     def is_clear(self, points: Tensor, radii: Tensor) -> Tensor:
-        """[N] whether the balls about [N, 3] points touch the box, and the maps agree that they are empty."""
+        """[N] whether the balls about [N, 3] points are empty, by the maps."""
         _, near, through, _, _ = count_votes(points, radii, self.maps).T
-        is_inside = ((points + radii[:, None] > self.box[0]) & (points - radii[:, None] < self.box[1])).all(dim=1)
-        return is_inside & (through >= 2) & (near == 0)
+        return (through >= 2) & (near == 0)
 
     def colors(self, points: Tensor) -> Tensor:
         """[N, 3] in 0..1, of the seen surface nearest to [N, 3] points."""

@@ -19,7 +19,8 @@ from recon.representations.sparse_voxels.render import Drawing, VoxelRender, sca
 from recon.representations.sparse_voxels.seeding import corner_places, seed_leaves
 from recon.representations.sparse_voxels.settings import VoxelSettings
 
-_FALL = 3.0  # How many times the density of a start falls by e, across one leaf.
+_RISE = 7.0  # Of the raw density of a start, across one leaf.
+_CLEAR = 0.003  # The optical depth across the bounds, where a start is empty.
 _LEAST_UNIT = 0.25  # For cameras that stand in the middle of the scene.
 
 
@@ -100,10 +101,15 @@ class SparseVoxels(PhotoModel):
         positions, edges = corner_places(leaves, self.corners, len(self.densities), self.root_edge)
         lower, upper = positions.new_tensor(np.stack([self.scene.bounds.lower, self.scene.bounds.upper]))
         rows = ((positions >= lower) & (positions <= upper)).all(dim=1).nonzero()[:, 0]
-        depths = -distances(positions[rows], edges[rows]) / edges[rows]
-        # Such a profile takes half the light before the surface.
-        extinctions = (_FALL * math.log(2) * (_FALL * depths).clamp_max(1.5).exp()) / edges[rows]
-        self.densities[rows] = self._raw(extinctions.clamp_min(self.settings.initial_fog))
+        edges = edges[rows].clamp_max(2 * edges.median())  # Or large leaves would be a haze before the surface.
+        depths = (-distances(positions[rows], edges) / edges).clamp_max(1.2)
+        # The raw density is linear in the depth, so leaves interpolate it exactly. Half the light ends before 0.
+        ratios = _RISE * math.log(2) * self.unit / (1.1**2 * self.settings.density_scale * edges)
+        at_surface = 1.1 * torch.where(ratios < 1, 1 + ratios.log(), (2 * ratios - 1).sqrt())
+        clear = self._raw(edges.new_tensor(_CLEAR))
+        if self.is_masked:
+            self.densities[:] = clear
+        self.densities[rows] = (at_surface + _RISE * depths).maximum(clear)
         centers = boxes(leaves, self.root_edge)[0]
         rows = ((centers >= lower) & (centers <= upper)).all(dim=1).nonzero()[:, 0]
         self.colors[rows] = (colors(centers[rows]) - 0.5) * (2 * math.sqrt(math.pi))
