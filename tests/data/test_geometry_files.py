@@ -146,6 +146,12 @@ def test_text_ply_in_upper_case_with_empty_rows(read, line_end):
     assert_mesh(read("mesh.ply", ply("ascii", polygons).upper().replace(b"\n", line_end)), polygons)
 
 
+def test_text_ply_with_elements_of_no_use(read):
+    unused = b"element range-grid 2\nproperty list uchar int vertex_indices\nelement vertex"
+    content = ply("ascii", [[0, 1, 2]]).replace(b"element vertex", unused).replace(b"end_header", b"end_header\n0\n1 5")
+    assert_mesh(read("mesh.ply", content), [[0, 1, 2]])
+
+
 def test_a_malformed_property_is_refused_not_skipped(read):
     header = "".join(f"property float {name}\n" for name in ("scan angle", "x", "y", "z"))
     with pytest.raises(ReconError, match="property float scan angle"):

@@ -113,6 +113,21 @@ def test_las_with_an_absurd_count_of_records_is_refused_at_once(tmp_path):
         read_geometry(tmp_path / "a.las")
 
 
+def test_laz_with_absurd_chunks_is_read_or_refused_but_does_not_end_the_process(tmp_path):
+    write_las(tmp_path / "a.laz")
+    content = (tmp_path / "a.laz").read_bytes()
+    layout, table = content.index(b"laszip encoded") + 52, content.rindex(b"\0\0\0\0\1\0\0\0")
+
+    def read_with(position, value):
+        (tmp_path / "a.laz").write_bytes(content[:position] + bytes([value]) + content[position + 1 :])
+        return read_geometry(tmp_path / "a.laz")
+
+    np.testing.assert_equal(read_with(layout + 15, 0xF0).colors, COLORS)  # Chunks of four billion points.
+    for position, value in [(table + 7, 0xF0), (layout + 32, 0)]:  # So many chunks; points without fields.
+        with pytest.raises(ReconError, match="damaged"):
+            read_with(position, value)
+
+
 def test_las_in_degrees_is_refused(tmp_path):
     geographic = 'GEOGCS["WGS 84"]'
     for name, system in {"degrees.las": geographic, "metres.las": f'PROJCS["Local",{geographic}]'}.items():

@@ -24,6 +24,8 @@ def read_las(path: Path) -> Mesh | PointCloud:
         _check_header(path)
         with laspy.open(path, read_evlrs=False) as file:
             header = file.header
+            if header.are_points_compressed and header.point_count and not _has_modest_chunks(path, header):
+                file.laz_backend = laspy.LazBackend.Lazrs  # One thread, which holds no chunk whole.
             colors = [name for name in ("red", "green", "blue") if name in header.point_format.dimension_names]
             names = ["x", "y", "z", *colors, *header.point_format.extra_dimension_names]
             for records in file.chunk_iterator(_POINTS_PER_CHUNK):
@@ -52,6 +54,31 @@ def _check_header(path: Path) -> None:
         points_offset, num_records = struct.unpack_from("<II", file.read(104), 96)
     if not 54 * num_records <= points_offset <= path.stat().st_size:
         raise ValueError
+
+
+def _has_modest_chunks(path: Path, header: Any) -> bool:
+    """lazrs allocates whatever a LAZ file's table of chunks states, and ends the process if that fails."""
+    import lazrs
+
+    size, layout = path.stat().st_size, lazrs.LazVlr(header.vlrs[header.vlrs.index("LasZipVlr")].record_data)
+    if layout.item_size() != header.point_format.size:
+        raise ValueError
+    with path.open("rb") as file:
+
+        def integer_at(position: int, code: str) -> int:
+            file.seek(position)
+            return struct.unpack(code, file.read(struct.calcsize(code)))[0]
+
+        table = integer_at(header.offset_to_point_data, "<q")
+        if table <= header.offset_to_point_data:  # A writer that cannot go back puts it last.
+            table = integer_at(size - 8, "<q")
+        if not header.offset_to_point_data < table < size:
+            return False
+        if integer_at(table + 4, "<I") > size:
+            raise ValueError
+        file.seek(header.offset_to_point_data)
+        chunks = lazrs.read_chunk_table(file, layout)
+    return all(num_points <= _POINTS_PER_CHUNK and num_bytes <= size for num_points, num_bytes in chunks)
 
 
 def _is_geographic(header: Any) -> bool:

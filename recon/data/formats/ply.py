@@ -44,21 +44,26 @@ def read_ply(path: Path) -> Mesh | PointCloud:
 
 
 def _tidied(file: BinaryIO) -> BinaryIO:
-    """A text PLY in lower case and without empty rows, which trimesh cannot take. A binary one as it is."""
+    """A text PLY in lower case, without the rows that are empty or of no use. A binary one as it is."""
     is_text = re.match(rb"\W*ply\s+format\s+ascii", file.read(64), re.IGNORECASE)
     file.seek(0)
     if not is_text:
         return file
-    lines = [line for line in file.read().lower().splitlines() if line.strip()]
-    for number, line in enumerate(itertools.takewhile(lambda line: line.strip() != b"end_header", lines)):
-        lines[number] = re.sub(rb"^\s*property\s+float(32)?\b", b"property double", line)  # Keeps map coordinates.
+    lines = filter(bytes.strip, file.read().lower().splitlines())
+    header, is_wanted = [], []
+    for line in itertools.takewhile(lambda line: line.strip() != b"end_header", lines):
         words = line.split()
         # trimesh would skip the line, and so shift the columns after it.
         if words[0] == b"property" and len(words) != (5 if words[1:2] == [b"list"] else 3):
             raise FormatError(
                 f"its header line '{line.decode(errors='replace')[:80]}' is not 'property TYPE NAME'. Mend it."
             )
-    return io.BytesIO(b"\n".join(lines))
+        if element := re.fullmatch(rb"\s*element\s+([!-~]+)\s+(\d{1,18})\s*", line):
+            is_wanted.append(itertools.repeat(element[1].decode() in _ELEMENTS, int(element[2])))
+            if element[1].decode() not in _ELEMENTS:  # Such as a range scan's grid, which is most of its file.
+                line = b"element %s 0" % element[1]
+        header.append(re.sub(rb"^\s*property\s+float(32)?\b", b"property double", line))  # Keeps map coordinates.
+    return io.BytesIO(b"\n".join([*header, b"end_header", *itertools.compress(lines, itertools.chain(*is_wanted))]))
 
 
 def _columns(element: dict[str, Any]) -> dict[str, np.ndarray]:
