@@ -106,13 +106,29 @@ def test_given_normals_are_repaired(fault):
     assert np.vecdot(normals, truth[rows]).min() > 0.9
 
 
-@pytest.mark.parametrize("vectors", ["one placeholder", "colours", "mapped to 0..1"])
+@pytest.mark.parametrize("vectors", ["one placeholder", "colours", "mapped to 0..1", "absolute", "mirrored", "swapped"])
 def test_vectors_that_are_no_normals_are_replaced(vectors):
     points, truth = shapes.torus(3000)
-    colors = np.random.default_rng(1).random((3000, 3))
-    wrong = {"one placeholder": np.tile([0, 0, 1], (3000, 1)), "colours": colors, "mapped to 0..1": truth / 2 + 0.5}
+    wrong = {
+        "one placeholder": np.tile([0, 0, 1], (3000, 1)),
+        "colours": np.random.default_rng(1).random((3000, 3)),
+        "mapped to 0..1": truth / 2 + 0.5,
+        "absolute": abs(truth),
+        "mirrored": truth * [1, -1, 1],
+        "swapped": truth[:, [0, 2, 1]],
+    }
     rows, normals = repaired(points, wrong[vectors])
     assert np.vecdot(normals, truth[rows]).min() > 0.9
+
+
+def test_normals_without_negative_parts_are_wrong_on_a_box_and_right_on_its_corner():
+    box = trimesh.creation.box()
+    cloud = noisy_samples(Mesh(box.vertices, box.faces), 5000, 0)
+    assert share_outward(cloud.points, cloud.normals, abs(cloud.normals)) > 0.99
+    corner = cloud[cloud.normals.sum(1) > 0]
+    for points in (corner.points, -corner.points):
+        rows, kept = repaired(points, corner.normals)
+        np.testing.assert_allclose(kept, corner.normals[rows], atol=1e-6)
 
 
 def test_one_object_that_is_inside_out_is_turned_but_one_in_a_room_is_not():

@@ -26,6 +26,7 @@ from recon.representations.kernel_field.raw.signs import (
     conflict,
     encloses,
     encloses_both_ways,
+    lack_signs,
     outvoted,
     share_outvoted,
     wall_evidence,
@@ -69,6 +70,9 @@ def outward_normals(
         return normals
     if are_askew(points, normals):
         log.warning("The given normals do not stand across the surface, so they are estimated.")
+        return estimated()
+    if lack_signs(normals) and estimated().mean(0).norm() < 0.3:  # On a closed surface they cancel out.
+        log.warning("The given normals have lost their signs, so they are estimated.")
         return estimated()
     if (before := conflict(points, normals)) <= _TOLERATED_CONFLICT:
         # An object that is inside out as a whole has no neighbours to disagree with.

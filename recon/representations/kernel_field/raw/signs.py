@@ -16,7 +16,7 @@ _NEARLY_ALL = 0.97
 
 
 def are_askew(points: Tensor, normals: Tensor) -> bool:
-    """Whether [N, 3] vectors do not stand across the surface at all, such as one placeholder for every normal."""
+    """Whether [N, 3] vectors do not stand across the surface, such as a placeholder, or normals with a mirrored axis."""
     points, normals = _thinned(points, normals)
     rows = nearest(points, points, 10)[1]
     flat = (fit_planes(points, rows).roughness < 0.2).nonzero()[:, 0]
@@ -24,9 +24,17 @@ def are_askew(points: Tensor, normals: Tensor) -> bool:
         return False
     own, others = normals[flat, None], gather(normals, rows[flat, 1:5])
     # A chord is at right angles to the mean of its ends' normals. With unrelated vectors the sine is uniform.
-    means = normalize(own + others * vecdot(own, others).sign()[..., None], dim=-1)
-    chords = normalize(gather(points, rows[flat, 1:5]) - points[flat, None], dim=-1)
-    return bool(vecdot(chords, means).abs().quantile(0.25) > 0.15)
+    cosines, chords = vecdot(own, others), gather(points, rows[flat, 1:5]) - points[flat, None]
+    heights = vecdot(chords, normalize(own + others * cosines.sign()[..., None], dim=-1))
+    sines = heights.abs() / chords.norm(dim=-1).clamp_min(1e-12)
+    # With an axis mirrored, many normals are still right. The others agree with their neighbours, and yet lean far.
+    leans = (cosines > 0.9).all(1) & (heights.square().sum(1) > 0.2 * chords.square().sum((1, 2)))
+    return bool(sines.quantile(0.25) > 0.15 or leans.float().mean() > 0.12)
+
+
+def lack_signs(normals: Tensor) -> bool:
+    """Whether [N, 3] normals face several ways without any negative component, as those of no closed surface do."""
+    return bool(normals.min() >= 0 and normals.mean(0).norm() < 0.99)
 
 
 def conflict(points: Tensor, normals: Tensor) -> float:
