@@ -22,7 +22,7 @@ from recon.representations.kernel_field.settings import FieldSettings
 log = logging.getLogger(__name__)
 
 # Bounds on the measured bytes: of a point while the cloud is sorted and after, of a node, and of a cell in a batch.
-_SORTING_BYTES, _POINT_BYTES, _NODE_BYTES, _BATCH_BYTES = 90, 36, 110, 500
+_SORTING_BYTES, _POINT_BYTES, _NODE_BYTES, _BATCH_BYTES = 90, 36, 80, 500
 _NODES_PER_AREA = 3.0  # That are sampled, for a cell face's worth of surface.
 
 

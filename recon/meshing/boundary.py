@@ -11,6 +11,7 @@ from torch import Tensor
 from cuda_ops.components import connected_components
 from cuda_ops.hilbert import bounding_box
 from cuda_ops.neighbors import NeighborTree
+from recon.meshing.cleaning import touching
 
 # Distances to the data, in local spacings. Between random samples they seldom pass the first, and never the second.
 _RIM, _VOID = 1.3, 4.0
@@ -61,6 +62,7 @@ class Boundary:
         # Cutting at one distance would either leave a wide skirt or punch holes between samples. So a stretch
         # beyond the rim goes only if it reaches the void.
         gaps = torch.cat([self._gaps(batch) for batch in vertices.split(_BATCH_SIZE)])
+        faces = faces[touching(faces, gaps > _RIM)]
         edges = torch.stack([faces, faces.roll(1, 1)], dim=2).view(-1, 2)
         stretches = connected_components(edges[(gaps > _RIM)[edges].all(1)], len(vertices))
         is_cut = torch.zeros_like(gaps, dtype=torch.bool)

@@ -7,13 +7,18 @@ from cuda_ops.components import connected_components
 from cuda_ops.neighbors import NeighborTree
 
 
+def touching(faces: Tensor, marked: Tensor) -> Tensor:
+    """[F] whether a face has a corner in the [V] mask."""
+    a, b, c = marked.index_select(0, faces.reshape(-1)).view(-1, 3).T
+    return a | b | c
+
+
 def without_vertices(vertices: Tensor, faces: Tensor, unwanted: Tensor) -> tuple[Tensor, Tensor]:
     """Remove the vertices of a [V] mask, the faces that touch them, and the vertices that this leaves unused."""
     if not unwanted.any():
         return vertices, faces
-    a, b, c = (unwanted.index_select(0, corner) for corner in faces.T)
-    corners = faces.index_select(0, (~(a | b | c)).nonzero()[:, 0]).view(-1)
-    used = torch.zeros_like(unwanted).index_fill_(0, corners.long(), True)
+    corners = faces.index_select(0, (~touching(faces, unwanted)).nonzero()[:, 0]).view(-1)
+    used = corners.bincount(minlength=len(vertices)) > 0
     new_rows = used.cumsum(0, dtype=torch.int32) - 1
     return vertices.index_select(0, used.nonzero()[:, 0]), new_rows.index_select(0, corners).view(-1, 3)
 
@@ -40,7 +45,7 @@ def in_stray_pieces(vertices: Tensor, faces: Tensor, points: Tensor, normals: Te
         return labels.bool()
     roots = labels == torch.arange(len(labels), device=labels.device)
     pieces = (roots.cumsum(0) - 1).index_select(0, labels)
-    nearest = NeighborTree(vertices).query(points, 1, coherent=True)[1][:, 0]
+    nearest = NeighborTree(vertices, coherent=True).query(points, 1, coherent=True)[1][:, 0]
     owners, num_pieces = pieces.index_select(0, nearest), int(roots.sum())
     support = owners.bincount(minlength=num_pieces)
     facing = torch.stack([owners.bincount(component, num_pieces) for component in normals.T]).norm(dim=0)

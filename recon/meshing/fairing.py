@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from recon.meshing.cleaning import touching
+
 _NUM_STEPS = 30
 
 
@@ -20,10 +22,8 @@ def fair(vertices: Tensor, faces: Tensor, selected: Tensor, num_rings: int) -> T
     """
     if not selected.any():
         return vertices
-    columns = faces.T.contiguous()
     for ring in range(num_rings + 1):
-        a, b, c = (selected.index_select(0, column) for column in columns)
-        touched = faces.index_select(0, (a | b | c).nonzero()[:, 0])
+        touched = faces[touching(faces, selected)]
         if ring < num_rings:
             selected = selected.index_fill(0, touched.view(-1).long(), True)
     rows, local = touched.unique(return_inverse=True)

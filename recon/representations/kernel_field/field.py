@@ -1,5 +1,6 @@
 """The kernel field as a torch module."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -70,6 +71,7 @@ class KernelField(nn.Module):
         if self.settings.consolidate:
             cell = OrientedCloud.cell_within(merging_cell(self.survey, cell_size))
             layers = 1 + 3 * self.survey.noise / cell
-            count = min(self.survey.count, 1.6 * layers * self.survey.area / cell**2)  # As it is slanted.
+            num_cells = 1.6 * layers * self.survey.area / cell**2  # As it is slanted.
+            count = -num_cells * math.expm1(-self.survey.count / num_cells)  # Those that random points fall into.
         patch = patch_bytes(self.regression(cell_size).k) if self.settings.share_solves else 0
-        return count * (150 + 1.4 * patch * min(1, 1.6 / self.settings.points_per_solve))
+        return count * (110 + 1.1 * patch * min(1, 1.6 / self.settings.points_per_solve))
