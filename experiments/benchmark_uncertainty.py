@@ -10,16 +10,14 @@ import numpy as np
 from scipy.stats import spearmanr
 
 import recon
-from experiments.measuring import noisy_samples
-from recon.data.geometry_files import read_geometry
+from experiments.measuring import noisy_samples, unit_mesh
 from recon.evaluation.distances import SurfaceIndex
-from recon.geometry import Mesh, Similarity
+from recon.geometry import Mesh
 
 _HOLE_RADIUS = 0.1  # Of the longest side.
 
 
 def measure(truth: Mesh, num_points: int, noise: float, seed: int = 0) -> dict[str, float]:
-    truth = Mesh(Similarity.around(truth.vertices)(truth.vertices), truth.faces)
     cloud = noisy_samples(truth, num_points, noise, seed)
     center = cloud.points[0]
     cloud = cloud[np.linalg.norm(cloud.points - center, axis=1) > _HOLE_RADIUS]
@@ -42,9 +40,7 @@ def main() -> None:
     arguments = parser.parse_args()
     print("| Mesh | Spearman, all vertices | In the hole | Errors within two deviations |\n|---|---|---|---|")
     for path in arguments.meshes:
-        truth = read_geometry(path)
-        assert isinstance(truth, Mesh), f"{path} has no faces"
-        overall, in_hole, within_two = measure(truth, arguments.points, arguments.noise).values()
+        overall, in_hole, within_two = measure(unit_mesh(path)[0], arguments.points, arguments.noise).values()
         print(f"| {path.stem} | {overall:.2f} | {in_hole:.2f} | {within_two:.0%} |", flush=True)
 
 

@@ -7,14 +7,11 @@ generated knot. Each time is the best of the repeats.
 """
 
 import argparse
-import resource
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from experiments.benchmark_interfaces import TRAIN
-from experiments.measuring import noisy_samples, timed, unit_mesh
+from experiments.measuring import TRAIN, noisy_samples, python_cost, unit_mesh
 from recon.data.shapes import ribbed_knot
 from recon.geometry.writing import write_geometry
 
@@ -24,16 +21,6 @@ cloud = open3d.io.read_point_cloud(sys.argv[1])
 mesh, _ = open3d.geometry.TriangleMesh.create_from_point_cloud_poisson(cloud, int(sys.argv[2]))
 open3d.io.write_triangle_mesh("mesh.ply", mesh)
 """
-
-
-def seconds(*arguments: str) -> tuple[float, float]:
-    """The wall and CPU seconds of Python with these arguments, in an empty folder."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    with tempfile.TemporaryDirectory() as folder:
-        _, wall = timed(
-            lambda: subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, check=True)
-        )
-    return wall, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def main() -> None:
@@ -51,8 +38,8 @@ def main() -> None:
                 (TRAIN, f"data.path={path}", f"meshing.resolution={2**depth}"),
                 ("-c", POISSON, str(path), str(depth)),
             )
-            runs = [[seconds(*command) for command in commands] for _ in range(arguments.repeats)]  # By turns.
-            (wall, cpu), (their_wall, their_cpu) = (min(times) for times in zip(*runs, strict=True))
+            runs = [[python_cost(*command) for command in commands] for _ in range(arguments.repeats)]  # By turns.
+            (wall, cpu, _), (their_wall, their_cpu, _) = (min(times) for times in zip(*runs, strict=True))
             ratio = wall / their_wall
             ok &= ratio <= target
             times = f"{wall:.1f} | {their_wall:.1f} | {ratio:.2f} | {target} | {cpu:.1f} | {their_cpu:.1f}"

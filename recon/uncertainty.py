@@ -9,7 +9,7 @@ from torch import Tensor
 
 from recon.errors import ReconError
 from recon.hardware import MemoryBudget, choose_device
-from recon.meshing.settings import GRID_SIDE, MeshingSettings
+from recon.meshing.settings import MeshingSettings
 from recon.reconstruction import kernel_field_of
 from recon.representations.kernel_field.posterior import LocalPosterior
 from recon.representations.kernel_field.settings import FieldSettings
@@ -49,7 +49,7 @@ class Posterior:
         meshing, budget = MeshingSettings(resolution=resolution), MemoryBudget.on(self._device, memory_gb)
         field_settings = FieldSettings(**settings)
         field, self._frame = kernel_field_of(points, normals, None, field_settings, self._device, budget, sensors)
-        cell_size = GRID_SIDE / meshing.resolution_for(field.survey.feature_size)
+        cell_size = meshing.cell_size_for(field.survey.feature_size)
         self._local = LocalPosterior(field, field.final_cloud(cell_size), cell_size)
 
     def __call__(self, queries: ArrayLike | Tensor) -> Belief:

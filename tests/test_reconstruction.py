@@ -173,9 +173,9 @@ def test_faiss_gives_the_same_mesh(settings, num_cells):
 
 def test_a_small_budget_changes_no_vertex_and_lowers_an_automatic_resolution():
     cloud = shapes.torus(100_000)
-    roomy, tight = (reconstruct(*cloud, 128, memory_gb=budget) for budget in (None, 0.07))
+    roomy, tight = (reconstruct(*cloud, 128, memory_gb=budget) for budget in (None, 0.05))
     np.testing.assert_allclose(tight.vertices, roomy.vertices, atol=1e-5)
-    assert len(reconstruct(*cloud, memory_gb=0.07).faces) < len(reconstruct(*cloud).faces)
+    assert len(reconstruct(*cloud, memory_gb=0.05).faces) < len(reconstruct(*cloud).faces)
 
 
 def test_an_open_scan_that_outgrows_the_budget_is_meshed_coarser():

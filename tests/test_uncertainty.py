@@ -4,7 +4,7 @@ from scipy.stats import spearmanr
 
 import recon
 from experiments.benchmark_uncertainty import measure
-from recon.data.geometry_files import read_geometry
+from experiments.measuring import unit_mesh
 from recon.uncertainty import Posterior
 from tests import shapes
 
@@ -28,7 +28,7 @@ def test_deviations_rank_the_errors_of_a_torus_with_a_hole(holed):
 
 
 def test_deviations_rank_and_bound_the_errors_of_a_real_shape(shared_data):
-    scores = measure(read_geometry(shared_data / "points/meshes/bunny.ply"), 30_000, 0.0)
+    scores = measure(unit_mesh(shared_data / "points/meshes/bunny.ply")[0], 30_000, 0.0)
     assert min(scores["spearman"], scores["spearman_in_hole"]) > 0.5
     assert 0.85 < scores["within_two"] < 0.99
 

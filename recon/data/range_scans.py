@@ -7,30 +7,47 @@ import numpy as np
 from recon.data.formats.text import read_text
 from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
-from recon.geometry import Mesh, PointCloud
+from recon.geometry import Mesh, PointCloud, Similarity
 from recon.progress import progress_bar
 
-_TOWARDS_SCANNER = np.array([0.0, 0.0, 1.0])  # In each scan's own frame.
+_NUM_NEIGHBORS = 16
 
 
 def read_range_scans(path: Path) -> PointCloud:
     """All scans of a .conf file in its frame, with normals fitted within each scan and facing its scanner."""
     placements = _read_placements(path)
     scans = [read_geometry(scan_path) for scan_path, _ in placements]
-
-    from recon.data.normals import fit_normals  # Imports torch, so it waits until the files have proved good.
-
     points, normals = [], []
     with progress_bar("Fitting normals", "scans", len(scans)) as bar:
         for scan, (_, pose) in zip(scans, placements, strict=True):
             local = scan.vertices if isinstance(scan, Mesh) else scan.points
             world_to_scan = _rotation(pose[3:])
             points.append(local @ world_to_scan + pose[:3])
-            normals.append(fit_normals(local, _TOWARDS_SCANNER) @ world_to_scan.astype(np.float32))
+            normals.append(scan_normals(local) @ world_to_scan.astype(np.float32))
             bar.update()
     colors = [scan.colors for scan in scans if scan.colors is not None]
     all_colors = np.concatenate(colors) if len(colors) == len(scans) else None
     return PointCloud(np.concatenate(points), np.concatenate(normals), all_colors)
+
+
+def scan_normals(points: np.ndarray) -> np.ndarray:
+    """[N, 3] float32 normals of the planes through each of [N, 3] points' neighbours, facing a scanner along +z.
+
+    They are zero for a point that is not finite, or whose neighbours all coincide.
+    """
+    import torch
+
+    from cuda_ops.neighbors import NeighborTree
+    from cuda_ops.planes import fit_planes
+
+    normals, is_finite = np.zeros(points.shape, np.float32), np.isfinite(points).all(axis=1)
+    finite = points[is_finite]
+    if len(finite) < 3 or (finite == finite[0]).all():
+        return normals
+    working = torch.from_numpy(Similarity.around(finite)(finite)).float()
+    planes = fit_planes(working, NeighborTree(working).query(working, min(_NUM_NEIGHBORS, len(working)))[1])
+    normals[is_finite] = (planes.normals * planes.normals[:, 2:].sign() * (planes.spreads[:, 2:] > 0)).numpy()
+    return normals
 
 
 def _read_placements(path: Path) -> list[tuple[Path, np.ndarray]]:

@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class FieldAtTargets(Protocol):
-    """See `recon.training.field_exercises.Prediction`."""
+@dataclass(frozen=True)
+class FieldAtTargets:
+    """A field at points and probes that it has not seen. Lengths are in local point spacings.
 
-    @property
-    def distance(self) -> Tensor: ...
+    Attributes:
+        distance: [B] from the field's surface to each point, along that point's normal.
+        direction: [B, 3] that of the field's gradient, where that line meets its surface. Unit, or shorter if flat.
+        normal, noise: [B, 3] and [B], those of the points.
+        probe_distance, is_inside: [M] signed distances to first order, and the true sides.
+    """
 
-    @property
-    def direction(self) -> Tensor: ...
-
-    @property
-    def normal(self) -> Tensor: ...
-
-    @property
-    def noise(self) -> Tensor: ...
-
-    @property
-    def probe_distance(self) -> Tensor: ...
-
-    @property
-    def is_inside(self) -> Tensor: ...
+    distance: Tensor
+    direction: Tensor
+    normal: Tensor
+    noise: Tensor
+    probe_distance: Tensor
+    is_inside: Tensor
 
 
 def leave_one_out(prediction: FieldAtTargets) -> Tensor:

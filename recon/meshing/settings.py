@@ -45,3 +45,7 @@ class MeshingSettings(Settings):
         """The resolution, for data whose smallest features have this size in the working frame."""
         cells = min(max(GRID_SIDE / feature_size, _AUTO_RANGE[0]), _AUTO_RANGE[1])
         return self.resolution or 32 * max(1, round(self.detail * cells / 32))
+
+    def cell_size_for(self, feature_size: float) -> float:
+        """The side of a cell at that resolution, in the working frame."""
+        return GRID_SIDE / self.resolution_for(feature_size)

@@ -6,7 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from recon.meshing.settings import GRID_SIDE, MeshingSettings
+from recon.losses.leave_one_out import FieldAtTargets
+from recon.meshing.settings import MeshingSettings
 from recon.representations.kernel_field.cloud import OrientedCloud
 from recon.representations.kernel_field.consolidation import merging_cell
 from recon.representations.kernel_field.field import KernelField
@@ -53,25 +54,6 @@ class Exercise:
         return cls(field, field.fitted_cloud(_cell_size(field), OrientedCloud.of_sorted(points, normals)), targets)
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """The field at an exercise's targets. Lengths are in local point spacings.
-
-    Attributes:
-        distance: [B] from the field's surface to each point, along that point's normal.
-        direction: [B, 3] that of the field's gradient, where that line meets its surface. Unit, or shorter if flat.
-        normal, noise: [B, 3] and [B], those of the points.
-        probe_distance, is_inside: [M] signed distances to first order, and the true sides.
-    """
-
-    distance: Tensor
-    direction: Tensor
-    normal: Tensor
-    noise: Tensor
-    probe_distance: Tensor
-    is_inside: Tensor
-
-
 def random_piece(field: KernelField, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """The ascending rows in a ball of the cloud, large enough to leave out `count` points; and those of its inside."""
     survey, num_points = field.survey, len(field.points)
@@ -104,7 +86,7 @@ def leave_out(field: KernelField, count: int, generator: torch.Generator) -> Exe
     return Exercise.of(field, rows[~torch.isin(rows, left_out)], targets)
 
 
-def predict(learnt: KernelField, exercise: Exercise) -> Prediction:
+def predict(learnt: KernelField, exercise: Exercise) -> FieldAtTargets:
     """Do an exercise with the gains and the corrector of `learnt`, which may be the field of another shape."""
     field, cloud, targets = exercise.field, exercise.cloud, exercise.targets
     regression = replace(field.regression(_cell_size(field)), log_gains=learnt.log_gains)
@@ -128,7 +110,7 @@ def predict(learnt: KernelField, exercise: Exercise) -> Prediction:
     if len(targets.probes):
         at_probes, _ = field_in_spacings(targets.probes)
         probe_distances = at_probes.values / _steady(at_probes.gradients.norm(dim=-1))
-    return Prediction(
+    return FieldAtTargets(
         heights / spacing + _distances_along(at, targets.normals),
         at.gradients / _steady(at.gradients.norm(dim=-1, keepdim=True)),
         targets.normals,
@@ -140,7 +122,7 @@ def predict(learnt: KernelField, exercise: Exercise) -> Prediction:
 
 def _cell_size(field: KernelField) -> float:
     """Not the run's own: meshing again at another resolution must not need training again."""
-    return GRID_SIDE / MeshingSettings().resolution_for(field.survey.feature_size)
+    return MeshingSettings().cell_size_for(field.survey.feature_size)
 
 
 def _distances_along(at: FieldValues, directions: Tensor) -> Tensor:

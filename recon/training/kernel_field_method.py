@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat
 from recon.errors import ReconError
 from recon.geometry import Mesh, PhotoScene, PointCloud, Similarity
 from recon.losses.term import LossTerm
-from recon.meshing.settings import GRID_SIDE, MeshingSettings
+from recon.meshing.settings import MeshingSettings
 from recon.representations.decoder import Decoder
 from recon.representations.kernel_field.settings import FieldSettings
 from recon.training.method import Method
@@ -87,7 +87,7 @@ class KernelFieldMethod(Method, FieldSettings):
         from cuda_ops.hilbert import hilbert_order
         from recon.representations.kernel_field.posterior import LocalPosterior
 
-        cell_size = GRID_SIDE / settings.resolution_for(representation.survey.feature_size)
+        cell_size = settings.cell_size_for(representation.survey.feature_size)
         solved = representation.solve(cell_size, budget.scratch_bytes)
         posterior = LocalPosterior(representation, solved.cloud, cell_size)
 
@@ -112,10 +112,9 @@ def _corrector_shapes(state: dict[str, Any]) -> dict[str, tuple[int, ...]]:
 
 def _learnt_state(run: Path) -> dict[str, Any]:
     """What a run learnt, without its points."""
-    from recon.training.checkpoints import read_checkpoint
+    from recon.training.checkpoints import read_checkpoint, state_of
 
-    stored = read_checkpoint(run if run.is_file() else RunFolder(run).checkpoint_path)["state_dict"]
-    state = {name.removeprefix("representation."): value for name, value in stored.items()}
+    state = state_of(read_checkpoint(run if run.is_file() else RunFolder(run).checkpoint_path))
     learnt = {name: value for name, value in state.items() if name.startswith(("log_gains", "corrector."))}
     if not any(value.any() for value in learnt.values()):
         raise ReconError(f"model.weights: {run} learnt nothing for a kernel field. Give a run with model.learn=true.")

@@ -13,8 +13,8 @@ from recon.data.source import DataSource
 from recon.errors import ReconError
 from recon.evaluation.benchmark_files import read_occupancy
 from recon.geometry import PointCloud
-from recon.representations.kernel_field.cloud import to_working_frame
 from recon.representations.kernel_field.field import KernelField
+from recon.representations.kernel_field.intake import to_working_frame
 from recon.representations.kernel_field.settings import FieldSettings
 from recon.training.field_exercises import Exercise, Targets, random_piece, some_of
 from recon.training.shape_split import ShapeSplit

@@ -8,12 +8,10 @@ from scipy.spatial.transform import Rotation
 
 from cuda_ops.triangles import TriangleTree
 from recon.data.geometry_files import read_geometry
-from recon.data.normals import fit_normals
+from recon.data.range_scans import scan_normals
 from recon.data.source import DataSource
 from recon.errors import ReconError
 from recon.geometry.writing import write_geometry
-
-UP = np.array([0.0, 0, 1])
 
 
 def dome(seed):
@@ -27,16 +25,16 @@ def test_normals_match_an_eigendecomposition(seed, scale, shift):
     points = dome(seed) + np.random.default_rng(seed).normal(0, 0.003, (len(dome(seed)), 3))
     patches = points[KDTree(points).query(points, 16)[1]]
     expected = np.linalg.svd(patches - patches.mean(axis=1, keepdims=True), full_matrices=False)[2][:, 2]
-    cosines = (fit_normals(points * scale + shift, UP) * expected * np.sign(expected[:, 2:])).sum(axis=1)
+    cosines = (scan_normals(points * scale + shift) * expected * np.sign(expected[:, 2:])).sum(axis=1)
     assert np.quantile(cosines, 0.01) > 0.99999
 
 
 def test_flawed_points_get_zero_normals():
     points = np.vstack([dome(0), np.full((1, 3), np.nan), np.full((40, 3), 2.0)])
-    lengths = np.linalg.norm(fit_normals(points, UP), axis=1)
+    lengths = np.linalg.norm(scan_normals(points), axis=1)
     np.testing.assert_allclose(lengths[:-41], 1, rtol=1e-5)
     assert not lengths[-41:].any()
-    assert not fit_normals(points[:2], UP).any()
+    assert not scan_normals(points[:2]).any()
 
 
 def test_scans_are_placed_and_face_their_scanners(tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from recon.representations.kernel_field.cloud import to_working_frame
 from recon.representations.kernel_field.field import KernelField
+from recon.representations.kernel_field.intake import to_working_frame
 from recon.representations.kernel_field.settings import FieldSettings
 from tests import shapes
 
@@ -58,3 +58,12 @@ def test_the_feature_size_follows_the_dense_part_of_an_uneven_cloud():
     even, uneven = field_of(*sparse).survey, field_of(*shapes.joined(sparse, dense)).survey
     assert even.feature_size == even.spacing
     assert uneven.feature_size < uneven.spacing / 2
+
+
+def test_all_of_a_thin_plate_is_thickened_far_from_the_rest_of_the_cloud():
+    (top, up), ball = shapes.sheet(2500), shapes.sphere(15_000, 0.5, (6, 0, 0))
+    field = field_of(*shapes.joined((top + 0.002 * up, up), (shapes.sheet(2500, seed=1)[0], -up), ball))
+    before, after = field.fitted_cloud(0.002).points, field.final_cloud(0.002).points
+    on_plate = before[:, 0] < 0
+    assert torch.equal(after[~on_plate], before[~on_plate])
+    assert ((after - before)[on_plate, 2].abs() > 0.001).float().mean() > 0.99

@@ -10,8 +10,8 @@ import recon
 from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
 from recon.geometry.writing import write_geometry
-from recon.losses.leave_one_out import leave_one_out, normal_agreement, occupancy
-from recon.training.field_exercises import Prediction, leave_out, predict
+from recon.losses.leave_one_out import FieldAtTargets, leave_one_out, normal_agreement, occupancy
+from recon.training.field_exercises import leave_out, predict
 from recon.training.shape_split import ShapeSplit
 from tests import shapes
 from tests.cli.test_train import command, refusal, train
@@ -119,7 +119,7 @@ def test_neither_fitted_normals_nor_repeats_give_a_left_out_point_away(has_fitte
 
 def test_losses_by_hand():
     up, tilted = torch.tensor([[0.0, 0, 1]]), torch.tensor([[0.8, 0, -0.6]])
-    prediction = Prediction(
+    prediction = FieldAtTargets(
         torch.tensor([-4.0]), tilted, up, torch.tensor([3.0]), torch.tensor([0.1]), torch.tensor([True])
     )
     assert leave_one_out(prediction).item() == pytest.approx(np.log(1 + 5 - 3), rel=1e-3)

@@ -13,6 +13,7 @@ COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffusered", "diffus
 SENSOR_NAMES = tuple(
     (name.format("x"), name.format("y"), name.format("z")) for name in ("sensor{}", "s{}", "vp{}", "{}origin")
 )
+NO_POINTS = "it holds no points. Export it again."
 DAMAGED = "it is cut short or damaged. Copy or export it again."
 
 
@@ -74,7 +75,7 @@ def assemble(
 ) -> Mesh | PointCloud:
     """A mesh if there are [F, 3] faces, and otherwise a cloud, from [N, 3] arrays of any number type."""
     if not len(points):
-        raise FormatError("it holds no points. Export it again.")
+        raise FormatError(NO_POINTS)
     colors = None if colors is None else _to_bytes(colors)
     if faces is None or not len(faces):
         normals, sensors = (None if values is None else _to_floats(values) for values in (normals, sensors))
@@ -106,7 +107,7 @@ def join_scans(scans: Sequence[Scan]) -> Mesh | PointCloud:
     """One cloud in the world's frame. Where only some scans have normals or colours, the rest get zeros or grey."""
     scans = [scan for scan in scans if len(scan.points)]
     if not scans:
-        raise FormatError("it holds no points. Export it again.")
+        raise FormatError(NO_POINTS)
     # Writers put the identity for 'unknown', but it is also the pose of the scan that the others were aligned to.
     is_posed = any((scan.scan_to_world != np.eye(4)).any() for scan in scans)
     points, normals, colors, sensors = [], [], [], []

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from recon.data.formats.assembly import FormatError, Polygons, from_named_columns, seen_from
+from recon.data.formats.assembly import NO_POINTS, FormatError, Polygons, from_named_columns, seen_from
 from recon.data.formats.imports import import_without
 from recon.geometry import Mesh, PointCloud
 
@@ -33,7 +33,7 @@ def read_ply(path: Path) -> Mesh | PointCloud:
         except (ValueError, LookupError, TypeError, AttributeError, NameError, OverflowError, OSError):
             raise FormatError(_DAMAGED) from None
     if "vertex" not in tables:
-        raise FormatError("it holds no points. Export it again.")
+        raise FormatError(NO_POINTS)
     vertices = {name: column.ravel() for name, column in tables["vertex"].items() if column.size == len(column)}
     geometry = from_named_columns(vertices, _triangles(tables))
     if isinstance(geometry, Mesh) and "deviation" in vertices:

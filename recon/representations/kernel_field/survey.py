@@ -34,7 +34,7 @@ class Survey:
     dense_spacing: float
     noise: float
     area: float
-    has_scan_lines: bool = False
+    has_scan_lines: bool
 
     @property
     def feature_size(self) -> float:

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.linalg import vecdot
 from torch.nn.functional import normalize
 
-from cuda_ops.hilbert import hilbert_codes
 from cuda_ops.winding import DiscTree
+from recon.representations.kernel_field.cloud import working_codes
 from recon.representations.kernel_field.raw.exposure import exposed_sides
 from recon.representations.kernel_field.raw.neighborhoods import Neighborhoods, gather
 from recon.representations.kernel_field.raw.sheets import Sheets
@@ -139,7 +139,7 @@ def _sums(values: Tensor, groups: Tensor) -> Tensor:
 
 def _discs_of(points: Tensor, labels: Tensor, noise: float) -> Tensor:
     """[N] the disc of each point, numbered in Hilbert order. It is that of one cell and at most one sheet."""
-    cells = hilbert_codes(points, points.new_full((3,), -0.5371), points.new_tensor(1.1), 13)
+    cells = working_codes(points) >> 21  # 2^13 cells a side.
     finest = 3 * round(float(points.new_tensor(max(1.5 * noise * 2**13 / 1.1, 1)).log2()))
     for part, most in ((labels > 0, _SHEET_CELLS), (labels == 0, _OTHER_CELLS)):
         codes = cells[part]

@@ -1,6 +1,7 @@
 """Estimating normals, and repairing those that are missing or face the wrong way."""
 
 import logging
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -74,12 +75,20 @@ def outward_normals(
     if lack_signs(normals) and estimated().mean(0).norm() < 0.3:  # On a closed surface they cancel out.
         log.warning("The given normals have lost their signs, so they are estimated.")
         return estimated()
+    normals = _with_signs_repaired(points, normals, estimated)
+    if normals is not given and (count := int((vecdot(given, normals) < 0).sum())):
+        log.info(f"Turned round {count:,} normals that faced the wrong way.")
+    return normals
+
+
+def _with_signs_repaired(points: Tensor, normals: Tensor, estimated: Callable[[], Tensor]) -> Tensor:
+    """Tries a vote among neighbours and then the estimate, and keeps each only if it spares the thin walls."""
     if (before := conflict(points, normals)) <= _TOLERATED_CONFLICT:
         # An object that is inside out as a whole has no neighbours to disagree with.
-        if encloses_both_ways(points, normals):
-            turned = torch.where(vecdot(normals, estimated())[:, None] < 0, -normals, normals)
-            return _reported(given, turned) if encloses(points, turned) else normals
-        return normals
+        if not encloses_both_ways(points, normals):
+            return normals
+        turned = torch.where(vecdot(normals, estimated())[:, None] < 0, -normals, normals)
+        return turned if encloses(points, turned) else normals
     # Noise mixes the two sides of a thin wall. That looks like conflict, which one sheet would resolve.
     walls = wall_evidence(points, normals)
     if walls and before > _WIDESPREAD_CONFLICT:
@@ -97,13 +106,7 @@ def outward_normals(
         turned = torch.where(cosines.abs() > 0.5, normals * cosines.sign(), estimated())
         if conflict(points, turned) < left / 2 and wall_evidence(points, turned) >= 0.8 * walls:
             normals = turned
-    return _reported(given, normals)
-
-
-def _reported(given: Tensor, repaired: Tensor) -> Tensor:
-    if count := int((vecdot(given, repaired) < 0).sum()):
-        log.info(f"Turned round {count:,} normals that faced the wrong way.")
-    return repaired
+    return normals
 
 
 def _on_the_side_of(given: Tensor, estimated: Tensor) -> Tensor:
