@@ -1,7 +1,6 @@
-"""What the commands share: starting Hydra, building objects from configs, and short errors."""
+"""What the commands share: starting Hydra, and building objects from configs."""
 
 import atexit
-import errno
 import functools
 import gc
 import logging
@@ -14,13 +13,21 @@ from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, InstantiationException
+from hydra.core.utils import env_override
+from hydra.errors import InstantiationException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
 from recon import stopping
 from recon.cli.composing import composing
+from recon.cli.mistakes import (
+    MISTAKES,
+    Errors,
+    require_additions_are_read,
+    require_no_sweep_settings,
+    short_errors,
+    shorten,
+)
 from recon.cli.resolvers import register_resolvers
 from recon.cli.sweeps import Failure, Sweep
 from recon.config_folder import CONFIG_DIR
@@ -29,27 +36,24 @@ from recon.settings import SettingsError
 
 log = logging.getLogger(__name__)
 
-_MISTAKES = (ReconError, HydraException, OmegaConfBaseException, OSError)
-_Errors = tuple[type[Exception], ...]
-
 
 def run_app(config_name: str, task: Callable[[DictConfig], float | None]) -> None:
     """Run `task` under Hydra. A user's mistake ends with a few lines and status 1; HYDRA_FULL_ERROR=1 shows all."""
     register_resolvers()
     _tune_process()
-    mistakes = () if os.environ.get("HYDRA_FULL_ERROR") == "1" else _MISTAKES
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra pass errors on instead of printing them.
+    mistakes = () if os.environ.get("HYDRA_FULL_ERROR") == "1" else MISTAKES
+    passing_errors_on = env_override({"HYDRA_FULL_ERROR": "1"})  # Hydra would print them itself.
 
     @functools.wraps(task)
     def job(cfg: DictConfig) -> float | Failure | None:
         if HydraConfig.get().mode == RunMode.MULTIRUN:
             return _job_of_sweep(task, cfg, mistakes)
-        with _short_errors(mistakes):  # Here, or Hydra would print a line of its own.
-            _require_no_sweep_settings()
-            _require_additions_are_read(cfg)
+        with short_errors(mistakes):  # Here, or Hydra would print a line of its own.
+            require_no_sweep_settings()
+            require_additions_are_read(cfg)
             return task(cfg)
 
-    with _short_errors(mistakes), stopping.on_signals(), _summary_of_sweep(), composing():
+    with passing_errors_on, short_errors(mistakes), stopping.on_signals(), _summary_of_sweep(), composing():
         hydra.main(str(CONFIG_DIR), config_name, version_base="1.3")(job)()
 
 
@@ -72,39 +76,21 @@ def import_torch() -> None:
         gc.enable()
 
 
-def _job_of_sweep(task: Callable[[DictConfig], float | None], cfg: DictConfig, mistakes: _Errors) -> Any:
+def _job_of_sweep(task: Callable[[DictConfig], float | None], cfg: DictConfig, mistakes: Errors) -> Any:
     _tune_process()  # On a cluster it is a new one.
     if HydraConfig.get().job.num and "SUBMITIT_FOLDER" not in os.environ:
         gc.collect()  # The last job's model is held by reference cycles.
         gc.freeze()  # What is left, the libraries above all, would slow each later collection.
     try:
-        _require_additions_are_read(cfg)
+        require_additions_are_read(cfg)
         with stopping.on_signals():
             return task(cfg)
     except Exception as error:
         stopping.stop_if_asked()
         is_mistake = isinstance(error, mistakes)
-        message = _shorten(error) if is_mistake else f"{type(error).__name__}: {error}"
+        message = shorten(error) if is_mistake else f"{type(error).__name__}: {error}"
         log.error(f"Error: {message}", exc_info=not is_mistake)
         return Failure(message)
-
-
-def _require_no_sweep_settings() -> None:
-    """Hydra would ignore them, and train on a cluster's login node."""
-    for group in ("hydra/launcher", "hydra/sweeper"):
-        if (choice := HydraConfig.get().runtime.choices[group]) != "basic":
-            raise ReconError(f"{group}={choice} applies only to a sweep. Add -m, also for a single job.")
-
-
-def _require_additions_are_read(cfg: DictConfig) -> None:
-    """Hydra accepts any `+key=value`. Within a group its class refuses it, but at the top it would be ignored."""
-    hydra = HydraConfig.get()
-    added = {match[1] for line in hydra.overrides.task if (match := re.match(r"\+([\w.]+)=", line))}
-    for key in sorted(added - hydra.runtime.choices.keys()):
-        top = key.partition(".")[0]
-        is_new = key == top or all(f"{top}.{name}" in added for name in cfg[top])
-        if is_new and not re.search(rf"\$\{{(oc\.select:)?{top}\b", OmegaConf.to_yaml(cfg)):
-            raise ReconError(f"{key} is not a setting, and no config refers to it. Check it against --help.")
 
 
 @contextmanager
@@ -118,30 +104,6 @@ def _summary_of_sweep() -> Iterator[None]:
         is_complete = Sweep.current is None or Sweep.current.close()
     if not is_complete:
         sys.exit("Error: Not all jobs finished. The same command does only what is left.")
-
-
-@contextmanager
-def _short_errors(mistakes: _Errors) -> Iterator[None]:
-    try:
-        yield
-    except mistakes as error:
-        sys.exit(f"Error: {_shorten(error)}")
-
-
-def _shorten(error: Exception) -> str:
-    if isinstance(error, OSError) and not isinstance(error, HydraException):
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return f"{error.strerror}. Free space and run the same command again."
-        return f"Cannot use {error.filename}: {error.strerror}. Choose another path." if error.filename else str(error)
-    message = str(error).split("\nConfig search path")[0].strip()
-    if plugin := re.search(r"Could not (?:find|load) 'hydra/\w+/(submitit|optuna)", message):
-        extra = "slurm" if plugin[1] == "submitit" else "optuna"
-        return f"Hydra's {plugin[1]} plugin is not installed. Add it: pip install 'recon-surfaces[{extra}]'."
-    if unknown := re.match(r"Could not override '(.+?)'\.\s+(To append|No match)", message):
-        return f"{unknown[1]} is not a setting. Check its spelling against --help, which lists them all."
-    if "LexerNoViableAlt" in message or "override_grammar" in message:
-        return f"""{message}\nQuote a value with unusual characters twice: 'data.path="my (new) scan.ply"'."""
-    return message
 
 
 def build(cfg: DictConfig, key: str) -> Any:

@@ -117,12 +117,7 @@ def _read(path: Path) -> Job:
 
 
 def _job_of(record: dict[str, Any]) -> Job:
-    config = record["config"]
-    if "overrides" in record:
-        typed = dict(map(_parse, record["overrides"]))
-    else:  # A record from before the overrides were kept.
-        scene = config["data"]["scene"] or config["data"]["path"]
-        typed = {"model": config["model"]["name"], "data.scene": str(scene), "seed": str(config["seed"])}
+    config, typed = record["config"], dict(map(_parse, record["overrides"]))
     facts = {group: str(name) for group, name in record.get("choices", {}).items() if name}
     facts |= {group: str(config[group]["name"]) for group in ("model", "protocol") if group in config}
     if record["status"] != "finished":

@@ -123,15 +123,15 @@ def _mesh(run: Run, meshed: str) -> None:
 def _score(run: Run, meshed: str, scorer: Scorer | None) -> str:
     record, reference = run.stages.record, scorer and scorer.reference_path.stat()
     scored = fingerprint(meshed, run.config["protocol"], reference and (reference.st_size, reference.st_mtime))
-    if not run.stages.finished("score", scored):
+    if run.stages.finished("score", scored):
+        write_json(run.folder.metrics_path, record["metrics"])  # eval.py may have been told to write its own here.
+    else:
         run.stages.discard("score", "report")
         details = [run.folder.errors_path.name, *run.protocol.figure_files] if scorer else []
         with run.stages.running("score", scored, [run.folder.metrics_path.name, *details]):
-            # Also in the record, since eval.py may be told to write its own metrics.json here.
             record["metrics"] = scorer.score(run.mesh, run.folder.path) if scorer else {}
             write_json(run.folder.metrics_path, record["metrics"])
             board.show_scores(run.folder, record)
-    write_json(run.folder.metrics_path, record["metrics"])
     return scored
 
 

@@ -19,7 +19,7 @@ from recon.geometry.writing import write_geometry
 from recon.meshing.settings import MeshingSettings
 from recon.representations.kernel_field.settings import PAPER, FieldSettings
 from tests import shapes
-from tests.evaluation.command import evaluate
+from tests.evaluation.command import call, evaluate
 from tests.reference.meshes import is_closed_manifold
 
 SCRIPT = Path(__file__).parents[2] / "train.py"
@@ -27,8 +27,7 @@ LEARN = ("model.learn=true", "trainer.max_steps=20", "model.batch_size=32")
 
 
 def command(*arguments):
-    with mock.patch.object(sys, "argv", ["train.py", *arguments]), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="0"):
-        main()
+    call(main, *arguments)
 
 
 def train(folder, path, *overrides):
@@ -232,6 +231,15 @@ def test_a_bad_file_is_named_and_an_earlier_result_stays(folder, cloud, damage, 
     with pytest.raises(SystemExit, match=f"torus.ply.*{message}"):
         train(folder, cloud)
     assert (written(folder), (folder / "run.json").read_bytes()) == before
+
+
+def test_errors_stay_short_when_a_program_calls_the_command_again(folder):
+    def twice():
+        for _ in range(2):
+            with pytest.raises(SystemExit, match="seed=-1"):
+                main()
+
+    call(twice, "seed=-1", f"hydra.run.dir={folder}")
 
 
 def test_a_bug_in_the_users_module_keeps_its_traceback(tmp_path, folder, cloud, monkeypatch):
