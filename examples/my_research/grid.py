@@ -1,16 +1,18 @@
 """A dense grid of densities and colours, rendered in plain torch."""
 
+from typing import Any
+
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import grid_sample, softplus
 
 from cuda_ops.blending import Hits, blend, composite
 from recon.geometry import Camera, PhotoScene
 from recon.geometry.render import Render
-from recon.losses.prediction import PhotoPrediction
+from recon.hardware import MemoryBudget
 from recon.representations.photo_model import PhotoModel
-from recon.training.photo_data_module import PhotoBatch
-from recon.training.photo_learner import PhotoLearner, compare
+from recon.training.photo_method import PhotoMethod
 
 _REACH = 0.87  # In the working frame, the scene's bounds lie within this distance of the origin.
 
@@ -55,11 +57,13 @@ class Grid(PhotoModel):
         )
 
 
-class GridLearner(PhotoLearner):
-    def predict(self, batch: PhotoBatch) -> PhotoPrediction:
-        model = self.representation
-        views = tuple(compare(photo, model.render(photo.camera)) for group in batch.groups for photo in group)
-        return PhotoPrediction(views, pairs=(), field=model)
+class GridMethod(PhotoMethod):
+    """The settings of `model=grid`."""
 
-    def sizes(self) -> dict[str, float]:
-        return {"cells": self.representation.densities.numel()}
+    side: int = Field(ge=4, le=256)
+
+    def build(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> Grid:
+        return Grid(scene, self.side).to(device)
+
+    def field(self, representation: Any, frame: Any, settings: Any, budget: Any) -> Any:  # Optional, for `query`.
+        return lambda points: {"density": representation.density(points) * frame.scale}

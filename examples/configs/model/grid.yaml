@@ -3,23 +3,17 @@ defaults:
   - /meshing/photos
 
 model:
-  _target_: my_research.grid_method.GridMethod
+  _target_: my_research.grid.GridMethod
   name: grid
   side: ${by_preset:{draft:24,standard:48}}
-  megapixels: ${by_preset:{draft:0.004,standard:0.02}}
-  doublings: []
-  crop_margin: 0.1
-  pairs_per_step: 1
-  num_neighbors: 8
-  learning_rates: {densities: [1.0, 0.3], colors: [0.2, 0.05]} # By the names of the parameters.
+  megapixels: ${by_preset:{draft:0.004,standard:0.02}} # Photos are halved until the bounds cover no more.
+  learning_rates: {densities: [1.0, 0.3], colors: [0.2, 0.05]} # By the names of the parameters, over the run.
 
 loss:
   color:
-    _target_: recon.losses.term.LossTerm
     function: recon.losses.photometric.absolute_error
     weight: 1
   mask:
-    _target_: recon.losses.term.LossTerm
     function: recon.losses.photometric.mask_error
     weight: 1
 
