@@ -14,7 +14,6 @@ from torch import Tensor
 from cuda_ops.cell_planes import (
     build_planes,
     crossing,
-    dot,
     gather_planes,
     load_plane,
     meeting_line,
@@ -22,7 +21,7 @@ from cuda_ops.cell_planes import (
     plane_frame,
     slack_at,
 )
-from cuda_ops.lane_compare import any_negative, larger, smaller
+from cuda_ops.lanes import any_negative, dot, larger, smaller
 from cuda_ops.runtime import Array, Floats, Ints, Ints2, Static, Value, kernel, packets, simd_kernel
 
 

@@ -8,8 +8,8 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.box_tree import backtrack, descend, packet_reach
-from cuda_ops.lanes import load_packet, lowest, total
+from cuda_ops.box_tree import backtrack, descend_to_leaf
+from cuda_ops.lanes import load_packet, lowest, lowest_bit, total
 from cuda_ops.runtime import Array, Floats, Floats2, Floats3, Ints, Ints2, Static, packets, simd_kernel
 
 LEAF_SIZE = 16
@@ -84,13 +84,8 @@ def _search(
                 counts[first + lane] = 0
             node, trail = 1, 0
             while node != 0:
-                reach = packet_reach(boxes, node, x, y, z, bound)
-                while reach < 1e35 and node < num_leaves:
-                    left = packet_reach(boxes, 2 * node, x, y, z, bound)
-                    right = packet_reach(boxes, 2 * node + 1, x, y, z, bound)
-                    node, trail = descend(node, trail, left, right, 1e35)
-                    reach = qd.min(left, right)
-                if reach < 1e35:
+                node, trail, is_reached = descend_to_leaf(boxes, node, trail, x, y, z, bound)
+                if is_reached:
                     start = (node - num_leaves) * leaf_size
                     inside, bit = x * 0, 1.0  # Each lane's bit mask of the leaf's sites.
                     for i in range(start, qd.min(start + leaf_size, sites.shape[0])):
@@ -109,7 +104,7 @@ def _search(
                             for slot in range(wanted):
                                 balls[(row << 6) + slot] = found[row, 1 + slot]
                         while mask != 0:
-                            other = start + qd.math.popcnt((mask - 1) & ~mask)
+                            other = start + lowest_bit(mask)
                             mask &= mask - 1
                             balls[(row << 6) + count] = other
                             count += qd.i32(other != site)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cuda_ops.runtime import Floats, Floats2, Ints, Static, kernel
-from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
+from cuda_ops.scattering import add_run_to, item_of, plan_scatter, sum_copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +134,7 @@ def _blend_backward(
                 for hit in range(starts[ray], starts[ray + 1]):
                     cell, shares = cells[hit], weights[hit] * grad
                     grad_weights[hit] = grad.dot(qd.Vector([values[cell, c] for c in range(channels)]))
-                    for c in qd.static(range(channels)):
-                        add_to(copies, thread, channels * cell + c, shares[c], has_copy)
+                    add_run_to(copies, thread, channels * cell, shares, has_copy)
 
 
 def _blend_gradients(

@@ -8,8 +8,7 @@ the sibling of the ancestor b levels up is still to be visited.
 import quadrants as qd
 from torch import Tensor
 
-from cuda_ops.lane_compare import larger, smaller
-from cuda_ops.lanes import lowest
+from cuda_ops.lanes import larger, lowest, smaller
 from cuda_ops.runtime import Array, Floats3, Value, Vectors, kernel
 
 
@@ -74,6 +73,17 @@ def packet_reach(boxes: Array, node: qd.i32, x: Value, y: Value, z: Value, bound
 def descend(node: qd.i32, trail: qd.i32, left: qd.f32, right: qd.f32, bound: qd.f32) -> qd.math.ivec2:
     """The (node, trail) of the nearer child, given both distances. The other one waits if it is within bound."""
     return qd.math.ivec2(2 * node + qd.i32(right < left), 2 * trail + qd.i32(qd.max(left, right) < bound))
+
+
+@qd.func
+def descend_to_leaf(boxes: Array, start: qd.i32, trail: qd.i32, x: Value, y: Value, z: Value, bound: Value) -> Value:
+    """Go down by the nearer children. Returns the node, its trail, and whether it is a leaf that a lane must open."""
+    node, waiting, reach = start, trail, packet_reach(boxes, start, x, y, z, bound)
+    while reach < 1e35 and node < boxes.shape[0] // 2:
+        left, right = packet_reach(boxes, 2 * node, x, y, z, bound), packet_reach(boxes, 2 * node + 1, x, y, z, bound)
+        node, waiting = descend(node, waiting, left, right, 1e35)
+        reach = qd.min(left, right)
+    return node, waiting, reach < 1e35
 
 
 @qd.func

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from cuda_ops.adjacency import Faces
-from cuda_ops.cell_planes import dot, load_plane
-from cuda_ops.lane_compare import larger
-from cuda_ops.lanes import lowest, total
+from cuda_ops.cell_planes import load_plane
+from cuda_ops.lanes import dot, larger, lowest, total
 from cuda_ops.runtime import Floats, Floats2, Ints, Wides, simd_kernel
 
 NUM_RAYS = 64

@@ -7,13 +7,8 @@ site. A table of planes is [C, W, 4]; kernels take it flat. The lanes of a packe
 import quadrants as qd
 from torch import Tensor
 
-from cuda_ops.lane_compare import larger, smaller
+from cuda_ops.lanes import dot, larger, smaller
 from cuda_ops.runtime import Array, Floats, Floats2, Ints2, Static, Value, packets, simd_kernel
-
-
-@qd.func
-def dot(a: Value, b: Value) -> Value:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 @simd_kernel

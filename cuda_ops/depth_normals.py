@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cuda_ops.lanes import total
-from cuda_ops.pixels import flat, load, load_triples, locate, pixel_packets, ramp, store, store_triples
+from cuda_ops.pixels import flat, load, load_rows, locate, pixel_packets, ramp, store, store_rows
 from cuda_ops.runtime import Array, Floats, Static, Value, simd_kernel
 
 
@@ -53,13 +53,13 @@ def _normals(
             c = -1 - a * x - b * y
             scale = qd.select(least > 0, 1 / qd.sqrt(a * a + b * b + c * c), 0.0)
             if qd.static(backward):
-                gx, gy, gz = load_triples(normal, first, lanes)
+                gx, gy, gz = load_rows(normal, first, 3, lanes)
                 along = (gx * a + gy * b + gz * c) * scale * scale
                 gx, gy, gz = (gx - along * a) * scale, (gy - along * b) * scale, (gz - along * c) * scale
                 store(grad_a, first, (gx - x * gz) * (2 * fx) * per_x * per_x)
                 store(grad_b, first, (gy - y * gz) * (2 * fy) * per_y * per_y)
             else:
-                store_triples(normal, first, a * scale, b * scale, c * scale)
+                store_rows(normal, first, (a * scale, b * scale, c * scale))
 
 
 class _DepthNormals(torch.autograd.Function):

@@ -12,12 +12,34 @@ def load_packet(table: Array, first: qd.i32, column: qd.i32, lanes: Static) -> V
 
 
 @qd.func
+def dot(a: Value, b: Value) -> Value:
+    """Of the first three items of each, which may have lanes."""
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@qd.func
+def smaller(a: Value, b: Value) -> Value:
+    """On a CPU, `qd.min` and `qd.max` of two vectors take two more instructions, to handle NaN."""
+    return qd.select(a < b, a, b)
+
+
+@qd.func
+def larger(a: Value, b: Value) -> Value:
+    return qd.select(a > b, a, b)
+
+
+@qd.func
 def lowest(values: Value) -> qd.f32:
     """The smallest lane of a vector whose width is a power of two."""
     folded = values
     for step in qd.static(range(values.n.bit_length() - 1)):
-        folded = qd.min(folded, qd.Vector([folded[lane ^ (1 << step)] for lane in range(values.n)]))
+        folded = smaller(folded, qd.Vector([folded[lane ^ (1 << step)] for lane in range(values.n)]))
     return folded[0]
+
+
+@qd.func
+def any_negative(values: Value) -> qd.i32:
+    return lowest(values) < 0
 
 
 @qd.func
@@ -51,9 +73,7 @@ def decay(t: Value) -> Value:
     whole = qd.floor(power + 0.5)
     r = (power - whole) * 0.6931471805599453
     series = 1 + r * (1 + r * (0.5 + r * (0.16666505 + r * (0.04166646 + r * (0.00836915 + r * 0.00139336)))))
-    # Adding 2^23 leaves a whole number in the low bits, from where a shift makes it a float's exponent.
-    shifted = whole + (8388608.0 + 127.0)
-    exponent = (qd.Vector([qd.bit_cast(shifted[lane], qd.i32) for lane in range(t.n)]) & 255) << 23
+    exponent = (as_integers(whole + 127.0) & 255) << 23
     return series * qd.Vector([qd.bit_cast(exponent[lane], qd.f32) for lane in range(t.n)])
 
 
@@ -89,3 +109,10 @@ def four_totals(a: Value, b: Value, c: Value, d: Value) -> Value:
             folded = folded + qd.Vector([folded[lane ^ (1 << step)] for lane in range(a.n)])
         result = qd.Vector([folded[lane] for lane in range(4)])
     return result
+
+
+@qd.func
+def lowest_bit(bits: qd.i32) -> qd.i32:
+    """The position of the lowest bit that is set."""
+    unsigned = qd.bit_cast(bits, qd.u32)
+    return qd.i32(qd.math.popcnt((unsigned - qd.u32(1)) & ~unsigned))

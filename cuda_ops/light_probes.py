@@ -9,19 +9,22 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.lanes import total
-from cuda_ops.pixels import load
-from cuda_ops.runtime import Array, Floats, Floats2, Static, Value, Wides, packets, simd_kernel
-from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
+from cuda_ops.lanes import four_totals
+from cuda_ops.pixels import load, store
+from cuda_ops.runtime import Array, Floats, Floats2, Ints, Static, Value, Wides, packets, simd_kernel
+from cuda_ops.scattering import add_run_to, item_of, plan_scatter, sum_copies
 from cuda_ops.spherical_harmonics import harmonics, harmonics_slope
 
 
 @qd.func
 def _corners(sites: Array, cell: qd.i32, side: qd.i32) -> Value:
-    """The lowest node around a site, and the site's position from 0 to 1 beyond it on each axis."""
+    """The lowest of the eight nodes around a site, and the share of each."""
     x, y, z = [qd.min(qd.max(sites[cell, axis] + 0.5, 0.0), 0.999999) * side for axis in range(3)]
-    node = (qd.i32(x) * (side + 1) + qd.i32(y)) * (side + 1) + qd.i32(z)
-    return node, x - qd.floor(x), y - qd.floor(y), z - qd.floor(z)
+    lowest, shares = (qd.i32(x) * (side + 1) + qd.i32(y)) * (side + 1) + qd.i32(z), qd.Vector([1.0] * 8)
+    for axis in qd.static(range(3)):
+        beyond = (x, y, z)[axis] - qd.floor((x, y, z)[axis])
+        shares = shares * qd.Vector([(1 - beyond, beyond)[corner >> (2 - axis) & 1] for corner in range(8)])
+    return lowest, shares
 
 
 @qd.func
@@ -30,20 +33,11 @@ def _node(lowest: qd.i32, side: qd.i32, corner: Static) -> qd.i32:
 
 
 @qd.func
-def _share(x: qd.f32, y: qd.f32, z: qd.f32, corner: Static) -> qd.f32:
-    return (
-        (x if qd.static(corner & 4) else 1 - x)
-        * (y if qd.static(corner & 2) else 1 - y)
-        * (z if qd.static(corner & 1) else 1 - z)
-    )
-
-
-@qd.func
-def _coefficients(probes: Array, sites: Array, cell: qd.i32, side: qd.i32, grid: Static, channel: Static) -> Value:
-    lowest, x, y, z = _corners(sites, cell, side)
+def _coefficients(probes: Array, lowest: qd.i32, shares: Value, side: qd.i32, channel: Static) -> Value:
+    """Channels 0 to 3 are the first grid's, and 4 to 7 the second's."""
     blended = qd.Vector([0.0] * 16)
     for corner in qd.static(range(8)):
-        blended = blended + _share(x, y, z, corner) * probes[8 * _node(lowest, side, corner) + 4 * grid + channel]
+        blended = blended + shares[corner] * probes[8 * _node(lowest, side, corner) + channel]
     return blended
 
 
@@ -66,19 +60,27 @@ def _describe(
     camera: Floats,
     side: qd.i32,
     features: Floats2,
+    nodes: Ints,
+    node_shares: Floats,
     bases: Wides,
-    inputs: Floats2,
+    inputs: Wides,
 ) -> None:
     for cell in range(sites.shape[0]):
         vx, vy, vz, _ = _incident(sites, camera, cell)
         nx, ny, nz, _ = _unit(planes[cell, 0], planes[cell, 1], planes[cell, 2])
         cosine = nx * vx + ny * vy + nz * vz
         basis = [harmonics(vx, vy, vz), harmonics(vx - 2 * cosine * nx, vy - 2 * cosine * ny, vz - 2 * cosine * nz)]
-        sums = [total(basis[k // 4] * _coefficients(probes, sites, cell, side, k // 4, k % 4)) for k in range(8)]
-        bases[2 * cell], bases[2 * cell + 1] = basis[0], basis[1]
-        for c in qd.static(range(4)):
-            inputs[cell, c], inputs[cell, 12 + c] = features[cell, c], cosine ** (c + 1)
-            inputs[cell, 4 + c], inputs[cell, 8 + c] = sums[c], sums[4 + c]
+        lowest, shares = _corners(sites, cell, side)
+        terms = [basis[k // 4] * _coefficients(probes, lowest, shares, side, k) for k in range(8)]
+        groups = (
+            qd.Vector([features[cell, c] for c in range(4)]),
+            four_totals(terms[0], terms[1], terms[2], terms[3]),
+            four_totals(terms[4], terms[5], terms[6], terms[7]),
+            qd.Vector([cosine ** (c + 1) for c in range(4)]),
+        )
+        inputs[cell] = qd.Vector([groups[k // 4][k % 4] for k in range(16)])
+        nodes[cell], bases[2 * cell], bases[2 * cell + 1] = lowest, basis[0], basis[1]
+        store(node_shares, 8 * cell, shares)
 
 
 @simd_kernel
@@ -89,9 +91,10 @@ def _normals_backward(
         vx, vy, vz, _ = _incident(sites, camera, cell)
         nx, ny, nz, scale = _unit(planes[cell, 0], planes[cell, 1], planes[cell, 2])
         c = nx * vx + ny * vy + nz * vz
+        lowest, shares = _corners(sites, cell, side)
         grad_basis = qd.Vector([0.0] * 16)
-        for channel in qd.static(range(4)):
-            grad_basis = grad_basis + grad[cell, 8 + channel] * _coefficients(probes, sites, cell, side, 1, channel)
+        for channel in qd.static(range(4, 8)):
+            grad_basis = grad_basis + grad[cell, 4 + channel] * _coefficients(probes, lowest, shares, side, channel)
         wx, wy, wz = harmonics_slope(vx - 2 * c * nx, vy - 2 * c * ny, vz - 2 * c * nz, grad_basis)
         grad_cosine = grad[cell, 12] + c * (2 * grad[cell, 13] + c * (3 * grad[cell, 14] + 4 * c * grad[cell, 15]))
         grad_cosine = grad_cosine - 2 * (wx * nx + wy * ny + wz * nz)
@@ -103,7 +106,8 @@ def _normals_backward(
 
 @simd_kernel
 def _probes_backward(
-    sites: Floats2,
+    nodes: Ints,
+    node_shares: Floats,
     bases: Floats,
     side: qd.i32,
     grad: Floats2,
@@ -120,33 +124,31 @@ def _probes_backward(
             item = item_of(thread, turn, threads, has_copy) * lanes
             first, row, column = item >> 7 << 6, item >> 4 & 7, item & 15
             sums = [qd.Vector([0.0] * lanes) for _ in range(8)]
-            last = qd.min(first + 64, sites.shape[0]) - 1
-            lowest, x, y, z = _corners(sites, qd.min(first, last), side)
+            last = qd.min(first + 64, nodes.shape[0]) - 1
             for cell in range(first, last + 1):
                 basis = load(bases, 32 * cell + (row >> 2 << 4) + column, lanes) * grad[cell, 4 + row]
+                lowest, shares = nodes[cell], load(node_shares, 8 * cell, 8)
                 for corner in qd.static(range(8)):
-                    sums[corner] = sums[corner] + _share(x, y, z, corner) * basis
-                following, x, y, z = _corners(sites, qd.min(cell + 1, last), side)
-                if following != lowest or cell == last:
+                    sums[corner] = sums[corner] + shares[corner] * basis
+                if nodes[qd.min(cell + 1, last)] != lowest or cell == last:
                     for corner in qd.static(range(8)):
-                        summed, target = sums[corner], 128 * _node(lowest, side, corner) + (item & 127)
-                        for lane in qd.static(range(lanes)):
-                            add_to(copies, thread, target + lane, summed[lane], has_copy)
+                        target = 128 * _node(lowest, side, corner) + (item & 127)
+                        add_run_to(copies, thread, target, sums[corner], has_copy)
                         sums[corner] = qd.Vector([0.0] * lanes)
-                lowest = following
 
 
 class _DecoderInputs(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, planes: Tensor, probes: Tensor, sites: Tensor, camera: Tensor) -> Tensor:
+        nodes, shares = sites.new_empty(len(sites), dtype=torch.int32), sites.new_empty(8 * len(sites))
         bases, inputs = sites.new_empty(2 * len(sites), 16), sites.new_empty(len(sites), 16)
-        _describe(sites, planes, probes.view(-1, 16), camera, len(probes) - 1, features, bases, inputs)
-        ctx.save_for_backward(sites, planes, probes, camera, bases)
+        _describe(sites, planes, probes.view(-1, 16), camera, len(probes) - 1, features, nodes, shares, bases, inputs)
+        ctx.save_for_backward(sites, planes, probes, camera, nodes, shares, bases)
         return inputs
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        sites, planes, probes, camera, bases = ctx.saved_tensors
+        sites, planes, probes, camera, nodes, shares, bases = ctx.saved_tensors
         grad, side = grad.contiguous(), len(probes) - 1
         grad_planes = None
         if ctx.needs_input_grad[1]:
@@ -155,7 +157,7 @@ class _DecoderInputs(torch.autograd.Function):
         lanes = packets(sites)[1]
         plan = plan_scatter(-(-len(sites) // 64) * 128 // lanes, probes)
         if len(sites):
-            _probes_backward(sites, bases.view(-1), side, grad, lanes, *plan)
+            _probes_backward(nodes, shares, bases.view(-1), side, grad, lanes, *plan)
         return grad[:, :4], grad_planes, sum_copies(plan[0], probes), None, None
 
 

@@ -12,10 +12,9 @@ from torch import Tensor
 
 from cuda_ops.adjacency import Faces
 from cuda_ops.ball_search import LEAF_SIZE
-from cuda_ops.box_tree import backtrack, descend, packet_reach
-from cuda_ops.cell_planes import crossing, dot, gather_planes, load_plane, meeting_line, narrowed, plane_frame, slack_at
-from cuda_ops.lane_compare import any_negative, larger, smaller
-from cuda_ops.lanes import as_integers, load_packet
+from cuda_ops.box_tree import backtrack, descend_to_leaf
+from cuda_ops.cell_planes import crossing, gather_planes, load_plane, meeting_line, narrowed, plane_frame, slack_at
+from cuda_ops.lanes import any_negative, as_integers, dot, larger, load_packet, smaller
 from cuda_ops.runtime import Floats, Floats2, Floats3, Ints, Static, Value, backend, packets, simd_kernel
 
 
@@ -118,13 +117,8 @@ def _find_intruders(
         bound, deepest, intruder = squared_radius, x * 0, qd.Vector([0] * lanes)
         node, trail = 1, 0
         while node != 0:
-            reach = packet_reach(boxes, node, x, y, z, bound)
-            while reach < 1e35 and node < num_leaves:
-                left = packet_reach(boxes, 2 * node, x, y, z, bound)
-                right = packet_reach(boxes, 2 * node + 1, x, y, z, bound)
-                node, trail = descend(node, trail, left, right, 1e35)
-                reach = qd.min(left, right)
-            if reach < 1e35:
+            node, trail, is_reached = descend_to_leaf(boxes, node, trail, x, y, z, bound)
+            if is_reached:
                 start = (node - num_leaves) * leaf_size
                 for i in range(start, qd.min(start + leaf_size, sites.shape[0])):
                     # The radius squared less the distance squared, from differences that small cells keep exact.

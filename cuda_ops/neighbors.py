@@ -4,9 +4,9 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.box_tree import backtrack, build_boxes, descend, packet_reach
+from cuda_ops.box_tree import backtrack, build_boxes, descend_to_leaf
 from cuda_ops.hilbert import hilbert_order
-from cuda_ops.lane_compare import any_negative, larger, smaller
+from cuda_ops.lanes import any_negative, larger, smaller
 from cuda_ops.runtime import Floats2, Floats3, Ints, Ints2, Static, packets, simd_kernel
 
 _LEAF_SIZE = 16
@@ -41,13 +41,8 @@ def _nearest(
         best_rows = [qd.Vector([0] * lanes) for _ in range(capacity)]
         node, trail = 1, 0
         while node != 0:
-            reach = packet_reach(boxes, node, x, y, z, best[-1])
-            while reach < 1e35 and node < num_leaves:
-                left = packet_reach(boxes, 2 * node, x, y, z, best[-1])
-                right = packet_reach(boxes, 2 * node + 1, x, y, z, best[-1])
-                node, trail = descend(node, trail, left, right, 1e35)
-                reach = qd.min(left, right)
-            if reach < 1e35:
+            node, trail, is_reached = descend_to_leaf(boxes, node, trail, x, y, z, best[-1])
+            if is_reached:
                 start = (node - num_leaves) * leaf_size
                 for i in range(start, qd.min(start + leaf_size, points.shape[0])):
                     dx, dy, dz = x - points[i, 0], y - points[i, 1], z - points[i, 2]

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cuda_ops.lanes import total
-from cuda_ops.pixels import flat, inside, load, load_triples, locate, pixel_packets, ramp, store, store_triples
+from cuda_ops.pixels import flat, inside, load, load_rows, locate, pixel_packets, ramp, store, store_rows
 from cuda_ops.runtime import Floats, Static, Value, simd_kernel
 from cuda_ops.view_pair import reference_ray, warp
 
@@ -68,7 +68,7 @@ def _planar(
             zero = depth * 0
             u, v = ramp(column, lanes), zero + qd.f32(row)
             ray_x, ray_y = reference_ray(pair, u, v)
-            nx, ny, nz = load_triples(normal, first, lanes)
+            nx, ny, nz = load_rows(normal, first, 3, lanes)
             facing = nx * ray_x + ny * ray_y + nz
             weight = qd.select(facing * facing > 1e-12, weight, 0.0)
             inverse_depth, per_facing = 1 / qd.select(weight > 0, depth, 1.0), 1 / qd.select(weight > 0, facing, 1.0)
@@ -103,7 +103,7 @@ def _planar(
             by_nx, by_ny, by_nz = by_nx * per_facing, by_ny * per_facing, -1.0 * tilted * per_facing
             store(correlation, first, weight * zncc)
             store(by_depth, first, -1.0 * inverse_depth * (scale * (a * g + b * gx + c * gy) + tilted))
-            store_triples(by_normal, first, by_nx, by_ny, by_nz)
+            store_rows(by_normal, first, (by_nx, by_ny, by_nz))
 
 
 class _Planar(torch.autograd.Function):

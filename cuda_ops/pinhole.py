@@ -8,10 +8,15 @@ from torch import Tensor
 from cuda_ops.runtime import Array, Value
 
 
+def upload(numbers: np.ndarray, device: torch.device) -> Tensor:
+    """As float32. Unlike `new_tensor`, this does not make the host wait for a GPU's queue to drain."""
+    return torch.tensor(numbers, dtype=torch.float32).to(device, non_blocking=True)
+
+
 def pack_camera(rotation: np.ndarray, center: np.ndarray, intrinsics: np.ndarray, device: torch.device) -> Tensor:
     """[16] float32: the [3, 3] rotation from world to camera axes, the [3] centre, and fx, fy, cx, cy."""
     numbers = np.concatenate([rotation.ravel(), center, intrinsics[[0, 1, 0, 1], [0, 1, 2, 2]]])
-    return torch.from_numpy(numbers).float().to(device, non_blocking=True)
+    return upload(numbers, device)
 
 
 @qd.func
@@ -20,8 +25,14 @@ def camera_center(camera: Array) -> qd.math.vec3:
 
 
 @qd.func
+def to_camera_lanes(camera: Array, v: Value) -> Value:
+    """The x, y and z in the camera's axes, of those in the world's. Each may have lanes."""
+    return [camera[3 * i] * v[0] + camera[3 * i + 1] * v[1] + camera[3 * i + 2] * v[2] for i in range(3)]
+
+
+@qd.func
 def to_camera_axes(camera: Array, v: qd.math.vec3) -> qd.math.vec3:
-    return qd.Vector([camera[3 * i] * v[0] + camera[3 * i + 1] * v[1] + camera[3 * i + 2] * v[2] for i in range(3)])
+    return qd.Vector(to_camera_lanes(camera, v))
 
 
 @qd.func

@@ -6,7 +6,7 @@ from torch import Tensor
 from cuda_ops.depth_normals import load_around
 from cuda_ops.known_gradient import sum_with_gradient
 from cuda_ops.lanes import total
-from cuda_ops.pixels import flat, load, load_triples, locate, pixel_packets, store, store_triples
+from cuda_ops.pixels import flat, load, load_rows, locate, pixel_packets, store, store_rows
 from cuda_ops.runtime import Floats, Static, simd_kernel
 
 
@@ -26,10 +26,10 @@ def _relative_squares(
     for packet in range(count):
         column, row = locate(packet, width, 0, lanes)
         first = row * width + column
-        x, y, w = load_triples(image, first, lanes), load_triples(target, first, lanes), load(weight, first, lanes)
+        x, y, w = load_rows(image, first, 3, lanes), load_rows(target, first, 3, lanes), load(weight, first, lanes)
         half = [w * (x[c] - y[c]) / qd.max(y[c], floor) for c in range(3)]
         store(errors, first, half[0] * (x[0] - y[0]) + half[1] * (x[1] - y[1]) + half[2] * (x[2] - y[2]))
-        store_triples(gradient, first, 2 * half[0], 2 * half[1], 2 * half[2])
+        store_rows(gradient, first, (2 * half[0], 2 * half[1], 2 * half[2]))
 
 
 def relative_squares(image: Tensor, target: Tensor, weight: Tensor, floor: float) -> Tensor:

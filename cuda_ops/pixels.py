@@ -11,6 +11,11 @@ def flat(image: Tensor) -> Tensor:
     return image.contiguous().view(-1)
 
 
+def full_packets(rows: Tensor) -> tuple[int, int]:
+    """Like `packets`, for a kernel whose last packet overlaps the one before. Too few rows go one by one."""
+    return packets(rows) if len(rows) >= 16 else (len(rows), 1)
+
+
 def pixel_packets(image: Tensor, border: int = 0) -> tuple[int, int, int, int]:
     """The (width, height, packets, lanes) of an [H, W, ...] image. The packets leave out `border` on every side."""
     height, width = image.shape[:2]
@@ -53,23 +58,18 @@ def store(image: Array, first: qd.i32, values: Value) -> None:
 
 
 @qd.func
-def load_triples(image: Array, first: qd.i32, lanes: Static) -> Value:
-    """The three channels of a packet in an [H, W, 3] image."""
-    at = small(3 * first)
-    return (
-        qd.Vector([image[at + 3 * lane] for lane in range(lanes)]),
-        qd.Vector([image[at + (3 * lane + 1)] for lane in range(lanes)]),
-        qd.Vector([image[at + (3 * lane + 2)] for lane in range(lanes)]),
-    )
+def load_rows(table: Array, first: qd.i32, width: Static, lanes: Static) -> Value:
+    """Each column of a packet of rows in a flat table, such as the channels of an image."""
+    at = small(width * first)
+    return [qd.Vector([table[at + (width * lane + k)] for lane in range(lanes)]) for k in range(width)]
 
 
 @qd.func
-def store_triples(image: Array, first: qd.i32, x: Value, y: Value, z: Value) -> None:
-    at = small(3 * first)
-    for lane in qd.static(range(x.n)):
-        image[at + 3 * lane] = x[lane]
-        image[at + (3 * lane + 1)] = y[lane]
-        image[at + (3 * lane + 2)] = z[lane]
+def store_rows(table: Array, first: qd.i32, columns: Value) -> None:
+    width = qd.static(len(columns))
+    at = small(width * first)
+    for lane, k in qd.static(qd.ndrange(columns[0].n, width)):
+        table[at + (width * lane + k)] = columns[k][lane]
 
 
 @qd.func

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from cuda_ops.lanes import total
-from cuda_ops.pixels import bilinear, flat, inside, load, locate, pixel_packets, ramp, store
+from cuda_ops.pixels import flat, load, locate, pixel_packets, ramp, store
 from cuda_ops.runtime import Floats, Floats2, Static, kernel, simd_kernel
 from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
-from cuda_ops.view_pair import reference_ray, transfer
+from cuda_ops.view_pair import round_trip, transfer
 
 NO_RETURN = 1e6  # Kernels spell it out, as they cannot capture it.
 
 
 @simd_kernel
-def _round_trip(
+def _distances(
     pair: Floats,
     z_depth: Floats,
     other_depth: Floats,
@@ -34,28 +34,12 @@ def _round_trip(
         column, row = locate(packet, width, 0, lanes)
         first = row * width + column
         depth = load(z_depth, first, lanes)
+        trip = [depth * 0 + 1e6, depth * 0, depth * 0]
         if total(depth) > 0:
             x, y = ramp(column, lanes), depth * 0 + qd.f32(row)
-            per_depth = qd.select(depth > 0, 1 / qd.max(depth, 1e-9), 0.0)
-            u, v, ratio = transfer(pair, x, y, per_depth)
-            found, slope_x, slope_y, least = bilinear(other_depth, other_width, other_height, u, v)
-            valid = qd.select(least > 0, inside(u, v, other_width, other_height), 0.0)
-            # The neighbour's surface point is `beyond` times the way from the neighbour to ours past ours.
-            per_other = ratio * per_depth * valid
-            beyond, lever = found * per_other - 1, depth - pair[18]
-            returned = depth + beyond * lever
-            valid = qd.select(returned > 1e-6, valid, 0.0)
-            per_returned = valid / qd.max(returned, 1e-6)
-            ray_x, ray_y = reference_ray(pair, x, y)
-            miss_x, miss_y = pair[12] * (pair[16] - pair[18] * ray_x), pair[13] * (pair[17] - pair[18] * ray_y)
-            scale = qd.sqrt(miss_x * miss_x + miss_y * miss_y) * per_returned
-            scale = qd.select(beyond < 0, -1.0 * scale, scale)
-            error, by_beyond = scale * beyond, scale * depth * per_returned
-            found_slope = (slope_x * (u * pair[11] - pair[3]) + slope_y * (v * pair[11] - pair[7])) * per_other
-            beyond_slope = per_other * (found_slope * per_depth - (beyond + 1) * (pair[8] * x + pair[9] * y + pair[10]))
-            store(errors, first, qd.select(valid > 0, error, 1e6))
-            store(by_own, first, by_beyond * beyond_slope - error * (1 + beyond) * per_returned)
-            store(by_found, first, by_beyond * per_other)
+            trip[0], trip[1], trip[2] = round_trip(pair, other_depth, other_width, other_height, x, y, depth)
+        for k in qd.static(range(3)):
+            store((errors, by_own, by_found)[k], first, trip[k])
 
 
 @kernel
@@ -86,10 +70,9 @@ def _spread(
 class _RoundTrip(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pair: Tensor, z_depth: Tensor, other: Tensor) -> Tensor:
-        errors, (by_own, by_found) = z_depth.new_full(z_depth.shape, NO_RETURN), z_depth.new_zeros(2, *z_depth.shape)
-        if min(other.shape) > 1:
-            outputs = map(flat, (errors, by_own, by_found))
-            _round_trip(pair, flat(z_depth), flat(other), *other.shape[::-1], *pixel_packets(z_depth), *outputs)
+        errors, by_own, by_found = (z_depth.new_empty(z_depth.shape) for _ in range(3))
+        outputs = map(flat, (errors, by_own, by_found))
+        _distances(pair, flat(z_depth), flat(other), *other.shape[::-1], *pixel_packets(z_depth), *outputs)
         ctx.save_for_backward(pair, z_depth, other, by_own, by_found)
         return errors
 
@@ -108,4 +91,6 @@ def round_trip_error(pair: Tensor, z_depth: Tensor, neighbor_depth: Tensor) -> T
         pair: From `view_pair`.
         z_depth, neighbor_depth: [H, W] and [H', W'] float32; 0 where there is no surface.
     """
+    if min(neighbor_depth.shape) < 2:
+        return torch.full_like(z_depth, NO_RETURN)
     return _RoundTrip.apply(pair, z_depth, neighbor_depth)

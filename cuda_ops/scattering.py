@@ -4,11 +4,13 @@ A GPU takes one item a thread, and adds atomically. On a CPU that is several tim
 every n-th block of items, and a copy of the table of its own.
 """
 
+import functools
+
 import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.runtime import Array, Static, backend
+from cuda_ops.runtime import Array, Static, Value, backend
 
 _MAX_COPIES = 16
 
@@ -22,7 +24,8 @@ def plan_scatter(num_items: int, table: Tensor) -> tuple[Tensor, int, int, bool]
 
 
 def sum_copies(copies: Tensor, table: Tensor) -> Tensor:
-    return sum(copies[1:], copies[0]).view_as(table)
+    """The sum of the copies, in the first one's place and the table's shape."""
+    return functools.reduce(Tensor.add_, copies).view_as(table)
 
 
 @qd.func
@@ -37,3 +40,15 @@ def add_to(copies: Array, thread: qd.i32, index: qd.i32, share: qd.f32, has_copy
         copies[thread, index] = copies[thread, index] + share
     else:
         qd.atomic_add(copies[0, index], share)
+
+
+@qd.func
+def add_run_to(copies: Array, thread: qd.i32, first: qd.i32, shares: Value, has_copy: Static) -> None:
+    """`add_to` of a vector, at consecutive indices."""
+    if qd.static(has_copy):
+        sums = shares + qd.Vector([copies[thread, first + k] for k in range(shares.n)])
+        for k in qd.static(range(shares.n)):
+            copies[thread, first + k] = sums[k]
+    else:
+        for k in qd.static(range(shares.n)):
+            qd.atomic_add(copies[0, first + k], shares[k])

@@ -10,18 +10,17 @@ from cuda_ops.blending import Hits
 from cuda_ops.pinhole import camera_center, numbered_ray
 from cuda_ops.pixels import load, store
 from cuda_ops.runtime import Array, Floats, Floats2, Ints, Static, Value, kernel, packets, simd_kernel
-from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
+from cuda_ops.scattering import add_run_to, item_of, plan_scatter, sum_copies
 from cuda_ops.voronoi_rays import logistic, opacity_ends
 
 MIN_COSINE = 0.05  # The depth of a more grazing ray would get an unbounded gradient, so it gets none.
 
 
 @qd.func
-def _line(sites: Array, planes: Array, camera: Array, cell: qd.i32, ray: qd.math.vec3) -> Value:
-    """The site from the camera, the SDF's gradient, and the SDF along the ray as a value at 0 and a slope."""
+def _site_and_normal(sites: Array, planes: Array, camera: Array, cell: qd.i32) -> Value:
+    """The site from the camera, and the SDF's gradient."""
     site = qd.Vector([sites[cell, axis] for axis in range(3)]) - camera_center(camera)
-    normal = qd.Vector([planes[cell, axis] for axis in range(3)])
-    return site, normal, planes[cell, 3] - normal.dot(site), normal.dot(ray)
+    return site, qd.Vector([planes[cell, axis] for axis in range(3)])
 
 
 @kernel
@@ -46,15 +45,19 @@ def _ends(
         if starts[pixel] < starts[pixel + 1]:
             ray = numbered_ray(camera, pixel, width)
             for hit in range(starts[pixel], starts[pixel + 1]):
-                _, normal, value, slope = _line(sites, planes, camera, cells[hit], ray)
+                site, normal = _site_and_normal(sites, planes, camera, cells[hit])
+                value, slope = planes[cells[hit], 3] - normal.dot(site), normal.dot(ray)
                 near, far = value + entries[hit] * slope, value + exits[hit] * slope
                 at_entry[hit], at_exit[hit] = near, far
-                if depth == 0 and far <= 0 and slope < 0:
-                    # The SDF may jump across zero between two cells. Then the plane counts a little way back.
-                    root, earliest = -value / slope, qd.max(entries[hit] - 2 / sharpness, 0.5 * entries[hit])
-                    depth = qd.max(root, earliest)
-                    if root > earliest and slope * slope > min_cosine**2 * normal.norm_sqr() * ray.norm_sqr():
-                        crossing = hit
+                crossing = qd.select((crossing < 0) & (far <= 0) & (slope < 0), hit, crossing)
+            if crossing >= 0:
+                site, normal = _site_and_normal(sites, planes, camera, cells[crossing])
+                slope, entry = normal.dot(ray), entries[crossing]
+                # The SDF may jump across zero between two cells. Then the plane counts a little way back.
+                root = (normal.dot(site) - planes[cells[crossing], 3]) / slope
+                earliest = qd.max(entry - 2 / sharpness, 0.5 * entry)
+                is_steep = slope * slope > min_cosine**2 * normal.norm_sqr() * ray.norm_sqr()
+                depth, crossing = qd.max(root, earliest), qd.select((root > earliest) & is_steep, crossing, -1)
         z_depth[pixel], crossings[pixel] = depth, crossing
 
 
@@ -108,19 +111,18 @@ def _opacities_backward(
             first, end = starts[qd.min(pixel, z_depth.shape[0])], starts[qd.min(pixel + 1, z_depth.shape[0])]
             if first < end:
                 ray, crossing = numbered_ray(camera, pixel, width), crossings[pixel]
+                depth, by_depth = z_depth[pixel], grad_depth[pixel]
                 for hit in range(first, end):
                     cell = cells[hit]
-                    site, _, _, slope = _line(sites, planes, camera, cell, ray)
+                    site, normal = _site_and_normal(sites, planes, camera, cell)
                     at_entry, at_exit = grad_opacities[hit] * entry_slopes[hit], grad_opacities[hit] * exit_slopes[hit]
-                    grad_value = at_entry + at_exit
-                    grad_normal = at_entry * (entries[hit] * ray - site) + at_exit * (exits[hit] * ray - site)
-                    if hit == crossing:
-                        at_root = -grad_depth[pixel] / slope
-                        grad_value = grad_value + at_root
-                        grad_normal = grad_normal + at_root * (z_depth[pixel] * ray - site)
-                    for axis in qd.static(range(3)):
-                        add_to(copies, thread, 4 * cell + axis, grad_normal[axis], has_copy)
-                    add_to(copies, thread, 4 * cell + 3, grad_value, has_copy)
+                    at_root = qd.select(hit == crossing, by_depth, 0.0) / qd.min(normal.dot(ray), -1e-30)
+                    x, y, z = (
+                        at_entry * (entries[hit] * ray - site)
+                        + at_exit * (exits[hit] * ray - site)
+                        - at_root * (depth * ray - site)
+                    )
+                    add_run_to(copies, thread, 4 * cell, qd.Vector([x, y, z, at_entry + at_exit - at_root]), has_copy)
 
 
 class _Opacities(torch.autograd.Function):

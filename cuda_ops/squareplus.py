@@ -6,8 +6,8 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.pixels import flat, load, store
-from cuda_ops.runtime import Floats, Static, packets, simd_kernel
+from cuda_ops.pixels import flat, full_packets, load, store
+from cuda_ops.runtime import Floats, Static, simd_kernel
 
 
 @simd_kernel
@@ -26,15 +26,11 @@ def _squareplus_backward(y: Floats, grad_y: Floats, count: qd.i32, lanes: Static
         store(grad_x, first, load(grad_y, first, lanes) * values * values / (values * values + 0.01))
 
 
-def _packets(values: Tensor) -> tuple[int, int]:
-    return packets(values) if len(values) >= 16 else (len(values), 1)
-
-
 class _Squareplus(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         y = torch.empty_like(x)
-        _squareplus(x, *_packets(x), y)
+        _squareplus(x, *full_packets(x), y)
         ctx.save_for_backward(y)
         return y
 
@@ -42,7 +38,7 @@ class _Squareplus(torch.autograd.Function):
     def backward(ctx: Any, grad_y: Tensor) -> Tensor:
         (y,) = ctx.saved_tensors
         grad_x = torch.empty_like(y)
-        _squareplus_backward(y, flat(grad_y), *_packets(y), grad_x)
+        _squareplus_backward(y, flat(grad_y), *full_packets(y), grad_x)
         return grad_x
 
 

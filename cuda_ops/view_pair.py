@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from cuda_ops.lanes import total
-from cuda_ops.pixels import bilinear, flat, inside, load, load_triples, locate, pixel_packets, ramp, store
+from cuda_ops.pinhole import upload
+from cuda_ops.pixels import bilinear, flat, inside, load, load_rows, locate, pixel_packets, ramp, store
 from cuda_ops.runtime import Array, Floats, Static, Value, simd_kernel
 
 
 def view_pair(reference: np.ndarray, neighbor: np.ndarray, motion: np.ndarray, device: torch.device) -> Tensor:
-    """Two cameras as kernels read them, uploaded without waiting for the device.
+    """Two cameras as kernels read them.
 
     Args:
         reference, neighbor: [3, 3] intrinsics without skew. The centre of the top-left pixel is (0.5, 0.5).
@@ -29,7 +30,7 @@ def view_pair(reference: np.ndarray, neighbor: np.ndarray, motion: np.ndarray, d
     rotation, translation = motion[:3, :3], motion[:3, 3]
     matrix = other @ np.column_stack([rotation @ np.linalg.inv(own), translation])
     numbers = np.concatenate([matrix.ravel(), own[[0, 1, 0, 1], [0, 1, 2, 2]], -translation @ rotation])
-    return torch.from_numpy(numbers).float().to(device, non_blocking=True)
+    return upload(numbers, device)
 
 
 @qd.func
@@ -60,6 +61,35 @@ def warp(pair: Array, image: Array, width: qd.i32, height: qd.i32, x: Value, y: 
     return value, (slope_x * (pair[3] - u * pair[11]) + slope_y * (pair[7] - v * pair[11])) * (ratio * seen), seen
 
 
+@qd.func
+def round_trip(
+    pair: Array, other_depth: Array, other_width: qd.i32, other_height: qd.i32, x: Value, y: Value, depth: Value
+) -> Value:
+    """How many pixels from its start a pixel ends that goes over by its own depth, and back by the neighbour's.
+
+    That is 1e6 if either has no surface. Also its derivatives in both depths.
+    """
+    per_depth = qd.select(depth > 0, 1 / qd.max(depth, 1e-9), 0.0)
+    u, v, ratio = transfer(pair, x, y, per_depth)
+    found, slope_x, slope_y, least = bilinear(other_depth, other_width, other_height, u, v)
+    valid = qd.select(least > 0, inside(u, v, other_width, other_height), 0.0)
+    # The neighbour's surface point is `beyond` times the way from the neighbour to ours past ours.
+    per_other = ratio * per_depth * valid
+    beyond, lever = found * per_other - 1, depth - pair[18]
+    returned = depth + beyond * lever
+    valid = qd.select(returned > 1e-6, valid, 0.0)
+    per_returned = valid / qd.max(returned, 1e-6)
+    ray_x, ray_y = reference_ray(pair, x, y)
+    miss_x, miss_y = pair[12] * (pair[16] - pair[18] * ray_x), pair[13] * (pair[17] - pair[18] * ray_y)
+    scale = qd.sqrt(miss_x * miss_x + miss_y * miss_y) * per_returned
+    scale = qd.select(beyond < 0, -1.0 * scale, scale)
+    error, by_beyond = scale * beyond, scale * depth * per_returned
+    found_slope = (slope_x * (u * pair[11] - pair[3]) + slope_y * (v * pair[11] - pair[7])) * per_other
+    beyond_slope = per_other * (found_slope * per_depth - (beyond + 1) * (pair[8] * x + pair[9] * y + pair[10]))
+    by_own = by_beyond * beyond_slope - error * (1 + beyond) * per_returned
+    return qd.select(valid > 0, error, 1e6), by_own, by_beyond * per_other
+
+
 @simd_kernel
 def _visibility(
     pair: Floats,
@@ -83,23 +113,13 @@ def _visibility(
         seen = depth * 0
         if total(depth) > 0:
             x, y = ramp(column, lanes), seen + qd.f32(row)
-            u, v, ratio = transfer(pair, x, y, qd.select(depth > 0, 1 / qd.max(depth, 1e-9), 0.0))
-            found, _, _, least = bilinear(other_depth, other_width, other_height, u, v)
-            seen = qd.select(least > 0, inside(u, v, other_width, other_height), 0.0)
-
-            # The neighbour's surface point is `beyond` times the way from the neighbour to ours past ours.
+            distance, _, _ = round_trip(pair, other_depth, other_width, other_height, x, y, depth)
             ray_x, ray_y = reference_ray(pair, x, y)
-            beyond = found * ratio / qd.max(depth, 1e-9) - 1
-            beyond = qd.select(seen > 0, beyond, 0.0)
             to_x, to_y, to_z = pair[16] - depth * ray_x, pair[17] - depth * ray_y, pair[18] - depth
-            miss_x, miss_y = pair[12] * (to_x - to_z * ray_x), pair[13] * (to_y - to_z * ray_y)
-            miss = qd.sqrt(beyond * beyond * (miss_x * miss_x + miss_y * miss_y))
-            seen = qd.select(miss <= tolerance * (depth - beyond * to_z), seen, 0.0)
-
-            nx, ny, nz = load_triples(normal, first, lanes)
+            nx, ny, nz = load_rows(normal, first, 3, lanes)
             own = -1.0 * (nx * ray_x + ny * ray_y + nz) - min_cosine * qd.sqrt(ray_x * ray_x + ray_y * ray_y + 1)
             other = nx * to_x + ny * to_y + nz * to_z - min_cosine * qd.sqrt(to_x * to_x + to_y * to_y + to_z * to_z)
-            seen = qd.select(qd.min(own, other) > 0, seen, 0.0)
+            seen = qd.select(qd.min(own, other) > 0, qd.select(distance <= qd.min(tolerance, 1e5), seen + 1, 0.0), 0.0)
         store(visible, first, seen)
 
 

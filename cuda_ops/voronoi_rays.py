@@ -5,8 +5,7 @@ Positions are relative to the camera, and a ray's parameter is its z-depth.
 
 import quadrants as qd
 
-from cuda_ops.lane_compare import larger, smaller
-from cuda_ops.lanes import decay
+from cuda_ops.lanes import decay, larger, smaller
 from cuda_ops.runtime import Array, Value
 
 

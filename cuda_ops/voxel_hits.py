@@ -64,6 +64,7 @@ def _list_hits(
     tile_starts: Ints,
     tile_cells: Ints,
     camera: Floats,
+    side: qd.i32,
     columns: qd.i32,
     width: qd.i32,
     near: qd.f32,
@@ -78,7 +79,7 @@ def _list_hits(
     """First counts each pixel's hits into the next one's `starts`; then, given their running sum, writes them."""
     for pixel in range(starts.shape[0] - 1):
         x, y, z, length = _ray(camera, pixel, width)
-        tile, light, count = (pixel // width >> 3) * columns + (pixel % width >> 3), 1.0, 0
+        tile, light, count = pixel // width // side * columns + pixel % width // side, 1.0, 0
         for position in range(tile_starts[tile], tile_starts[tile + 1]):
             leaf = tile_cells[position]
             box = load_box(rows, leaf)
@@ -100,7 +101,7 @@ def packed_hits(rows: Tensor, view: LeavesInView, medium: Medium) -> Hits:
     """The hits that `rasterize` blends. Their `met` are rows of `rows`."""
     (width, height), lists = view.size, view.lists
     starts, is_met = lists.starts.new_zeros(width * height + 1), lists.starts.new_zeros(len(rows))
-    setting = lists.starts, lists.cells, view.camera, lists.columns, width, view.near, medium.density_scale
+    setting = lists.starts, lists.cells, view.camera, lists.side, lists.columns, width, view.near, medium.density_scale
     if len(rows):
         _list_hits(False, flat(rows), *setting, medium.samples, starts, is_met, is_met, flat(rows), flat(rows))
     starts = starts.cumsum(0, dtype=torch.int32)

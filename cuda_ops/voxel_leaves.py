@@ -16,11 +16,24 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.binning import TileLists, bin_cells, store_tiles
-from cuda_ops.pinhole import camera_center, to_camera_axes
-from cuda_ops.runtime import Array, Floats, Floats2, Floats3, Ints2, Longs, Static, Value, kernel
+from cuda_ops.binning import TileLists, bin_cells, pixel_range, store_spans
+from cuda_ops.lanes import any_negative, as_floats, larger, smaller
+from cuda_ops.pinhole import to_camera_lanes
+from cuda_ops.pixels import flat, full_packets, load, load_rows, store
+from cuda_ops.runtime import (
+    Array,
+    Floats,
+    Floats2,
+    Floats3,
+    Ints,
+    Longs,
+    Static,
+    Value,
+    Wides,
+    packets,
+    simd_kernel,
+)
 from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
-from cuda_ops.sparse_grid import corner_offset
 from cuda_ops.spherical_harmonics import harmonics
 
 MAX_LEVEL = 16  # Kernels spell it out, as they cannot capture it.
@@ -61,86 +74,106 @@ class LeavesInView:
 
 
 @qd.func
-def _box(leaves: Array, leaf: qd.i32, root_edge: qd.f32, camera: Array) -> Value:
-    """A leaf's low corner from the camera, and its edge."""
-    step = root_edge / 65536
-    low = qd.Vector([qd.f32(leaves[leaf, axis] - 32768) for axis in range(3)]) * step - camera_center(camera)
-    return low, qd.f32(65536 >> leaves[leaf, 3]) * step
+def _pixel_range(camera: Array, center: Value, edge: Value, near: qd.f32, length: qd.f32, axis: Static) -> Value:
+    """Along an axis of the image, the first pixel that leaves may cover, and the one past the last.
 
-
-@kernel
-def _project(
-    leaves: Ints2, root_edge: qd.f32, camera: Floats, width: qd.f32, height: qd.f32, near: qd.f32, spans: Ints2
-) -> None:
-    for leaf in range(leaves.shape[0]):
-        low, edge = _box(leaves, leaf, root_edge, camera)
-        center = to_camera_axes(camera, low + 0.5 * edge)
-        focal, principal = qd.math.vec2(camera[12], camera[13]), qd.math.vec2(camera[14], camera[15])
-        size, radius = qd.math.vec2(width, height), 0.8661 * edge
-        # The ball around the leaf against the four sides of the frustum.
-        slope = (0.5 * size - principal) / focal
-        half = 0.5 * size / focal
-        excess = qd.abs(center.xy - slope * center.z) - half * center.z - radius * (1 + half + qd.abs(slope))
-        if excess.max() < 0 and center.z + radius > near:
-            lower, upper, nearest, farthest = qd.math.vec2(1e30), qd.math.vec2(-1e30), 1e30, -1e30
-            for corner in qd.static(range(8)):
-                point = center + edge * to_camera_axes(camera, corner_offset(corner) - 0.5)
-                pixel = point.xy * (1 / qd.max(point.z, near))
-                lower, upper = qd.min(lower, pixel), qd.max(upper, pixel)
-                nearest, farthest = qd.min(nearest, point.z), qd.max(farthest, point.z)
-            if nearest < near:  # The corners no longer bound what the near plane leaves, but the ball does.
-                lower = qd.min((center.xy - radius) / near, (center.xy - radius) / (center.z + radius))
-                upper = qd.max((center.xy + radius) / near, (center.xy + radius) / (center.z + radius))
-            if farthest > near:
-                store_tiles(lower * focal + principal, upper * focal + principal, size, leaf, spans)
+    `center` is in the camera's axes. Lanes are leaves.
+    """
+    across, depth, radius = center[axis], center[2], 0.8661 * edge
+    lower, upper = edge * 0 + 1e30, edge * 0 - 1e30
+    for corner in qd.static(range(8)):
+        x, y, z = qd.static((corner >> 2) - 0.5, (corner >> 1 & 1) - 0.5, (corner & 1) - 0.5)
+        aside, ahead = [camera[k] * x + camera[k + 1] * y + camera[k + 2] * z for k in (3 * axis, 6)]
+        slope = (across + edge * aside) / qd.max(depth + edge * ahead, near)
+        lower, upper = smaller(lower, slope), larger(upper, slope)
+    reach = 0.5 * edge * (qd.abs(camera[6]) + qd.abs(camera[7]) + qd.abs(camera[8]))
+    # The corners do not bound what the near plane leaves of a leaf, but the ball around it does.
+    is_cut, far = depth - reach < near, qd.max(depth + radius, near)
+    lower = qd.select(is_cut, smaller((across - radius) / near, (across - radius) / far), lower)
+    upper = qd.select(is_cut, larger((across + radius) / near, (across + radius) / far), upper)
+    first, end = pixel_range(camera, lower, upper, length, axis)
+    return first, qd.select(depth + reach > near, end, 0.0)
 
 
 @qd.func
-def _spread(byte: qd.i32) -> qd.i32:
+def _spread(byte: Value) -> Value:
     """Bit k of eight moves to bit 3k."""
     bits = (byte | byte << 8) & 0x00F00F
     bits = (bits | bits << 4) & 0x0C30C3
     return (bits | bits << 2) & 0x249249
 
 
-@kernel
-def _order_keys(leaves: Ints2, indices: Longs, root_edge: qd.f32, camera: Floats, keys: Longs) -> None:
+@qd.func
+def _order_key(leaf: Value, root_edge: qd.f32, camera: Array) -> Value:
     """Morton codes in which each digit is XORed with the camera's octant about the node that the digit divides.
 
     Along a ray from the camera, each bit of such a digit can only go from 0 to 1. So of two leaves on one ray the
-    nearer has the lower key, whatever the ray's direction.
+    nearer has the lower key, whatever the ray's direction. Returns its high and its low 24 bits.
     """
-    for i in range(indices.shape[0]):
-        high, low = 0, 0
-        for axis in qd.static(range(3)):
-            own = leaves[qd.i32(indices[i]), axis]
-            eye = qd.i32(qd.math.clamp(qd.floor(camera[9 + axis] / root_edge * 65536) + 32768, 0.0, 65535.0))
-            parted = own ^ eye  # Becomes all ones from the first level at which leaf and camera part.
-            for shift in qd.static((1, 2, 4, 8)):
-                parted |= parted >> shift
-            bits = qd.select(own > eye, own, ~own) & parted
-            high, low = high << 1 | _spread(bits >> 8), low << 1 | _spread(bits & 255)
-        keys[i] = qd.i64(high) << 24 | qd.i64(low)
+    high, low = leaf[0] * 0, leaf[0] * 0
+    for axis in qd.static(range(3)):
+        own = leaf[axis]
+        eye = qd.i32(qd.math.clamp(qd.floor(camera[9 + axis] / root_edge * 65536) + 32768, 0.0, 65535.0))
+        parted = own ^ eye  # Becomes all ones from the first level at which leaf and camera part.
+        for shift in qd.static((1, 2, 4, 8)):
+            parted = parted | parted >> shift
+        bits = qd.select(own > eye, own, own ^ -1) & parted
+        high, low = high << 1 | _spread(bits >> 8), low << 1 | _spread(bits & 255)
+    return high, low
+
+
+@simd_kernel
+def _project(
+    leaves: Ints,
+    root_edge: qd.f32,
+    camera: Floats,
+    width: qd.f32,
+    height: qd.f32,
+    near: qd.f32,
+    count: qd.i32,
+    lanes: Static,
+    spans: Ints,
+    keys: Longs,
+) -> None:
+    for packet in range(count):
+        first = qd.min(packet * lanes, keys.shape[0] - lanes)
+        leaf = load_rows(leaves, first, 4, lanes)
+        edge, step = as_floats((leaf[3] * 0 + 65536) >> leaf[3]) * (root_edge / 65536), root_edge / 65536
+        way = [(as_floats(leaf[k]) - 32768) * step - camera[9 + k] + 0.5 * edge for k in range(3)]
+        center = to_camera_lanes(camera, way)
+        left, right = _pixel_range(camera, center, edge, near, width, 0)
+        top, bottom = _pixel_range(camera, center, edge, near, height, 1)
+        store_spans(spans, first, left, top, right, bottom)
+        high, low = _order_key(leaf, root_edge, camera)
+        store(keys, first, qd.Vector([qd.i64(high[lane]) << 24 | qd.i64(low[lane]) for lane in range(lanes)]))
+
+
+def project_leaves(
+    leaves: Tensor, root_edge: float, camera: Tensor, size: tuple[int, int], near: float
+) -> tuple[Tensor, Tensor]:
+    """Where [N, 4] leaves fall in an image.
+
+    Returns:
+        [N, 4] int32 spans as `bin_cells` takes them, or zeros if out of view; and [N] int64 keys, front to back.
+    """
+    spans, keys = leaves.new_empty(len(leaves), 4), leaves.new_empty(len(leaves), dtype=torch.int64)
+    _project(flat(leaves), root_edge, camera, *map(float, size), near, *full_packets(keys), flat(spans), keys)
+    return spans, keys
 
 
 def tile_spans(leaves: Tensor, root_edge: float, camera: Tensor, size: tuple[int, int], near: float) -> Tensor:
-    """[N, 4] int32, the tiles that [N, 4] leaves may cover, as `bin_cells` takes them. Zeros if out of view."""
-    spans = torch.zeros_like(leaves)
-    if len(leaves):
-        _project(leaves, root_edge, camera, *map(float, size), near, spans)
-    return spans
+    return project_leaves(leaves, root_edge, camera, size, near)[0]
 
 
 def leaves_in_view(
     octree: Octree, camera: Tensor, size: tuple[int, int], near: float, kept: Tensor | None = None
 ) -> LeavesInView:
     """Sort the leaves into tiles. An [N] mask `kept` leaves the others out."""
-    spans = tile_spans(octree.leaves, octree.root_edge, camera, size, near)
+    spans, keys = project_leaves(octree.leaves, octree.root_edge, camera, size, near)
     indices = (spans[:, 2] if kept is None else spans[:, 2] * kept).nonzero()[:, 0]
-    keys = torch.empty_like(indices)
-    if len(indices):
-        _order_keys(octree.leaves, indices, octree.root_edge, camera, keys)
-    return LeavesInView(camera, size, near, indices, bin_cells(spans.index_select(0, indices), keys, size))
+    side = 4 if packets(spans)[1] == 16 else 8  # A CPU's packet, or a GPU's block.
+    lists = bin_cells(spans.index_select(0, indices), keys.index_select(0, indices).argsort(stable=True), size, side)
+    return LeavesInView(camera, size, near, indices, lists)
 
 
 @qd.func
@@ -159,15 +192,17 @@ def _butterflies(values: Value, transposed: Static) -> Value:
 
 
 @qd.func
-def _basis(low: qd.math.vec3, edge: qd.f32) -> Value:
-    way = (low + 0.5 * edge).normalized(1e-30)
-    return harmonics(way.x, way.y, way.z)
+def _basis(box: Value) -> Value:
+    """The harmonics of the direction to a leaf, from the first four numbers of its row."""
+    x, y, z = [box[axis] + 0.5 * box[3] for axis in range(3)]
+    scale = 1 / qd.sqrt(x * x + y * y + z * z + 1e-30)
+    return harmonics(x * scale, y * scale, z * scale)
 
 
-@kernel
+@simd_kernel
 def _shade(
-    leaves: Ints2,
-    corners: Ints2,
+    leaves: Ints,
+    corners: Ints,
     indices: Longs,
     root_edge: qd.f32,
     camera: Floats,
@@ -175,30 +210,29 @@ def _shade(
     densities: Floats,
     colors: Floats2,
     view_colors: Floats3,
-    rows: Floats2,
+    rows: Wides,
 ) -> None:
     for i in range(indices.shape[0]):
-        leaf = qd.i32(indices[i])
-        low, edge = _box(leaves, leaf, root_edge, camera)
-        basis = _basis(low, edge)
-        factors = _butterflies(qd.Vector([densities[corners[leaf, corner]] for corner in range(8)]), False)
-        for k in qd.static(range(8)):
-            rows[i, 4 + k] = factors[qd.static((0, 4, 2, 1, 6, 5, 3, 7)[k])]
-        for c in qd.static(range(3)):
-            color = 0.5 + colors[leaf, c] * basis[0]
-            for k in qd.static(range(num_harmonics)):
-                color = color + view_colors[leaf, k, c] * basis[1 + k]
-            rows[i, c], rows[i, 12 + c] = low[c], qd.max(color, 0.0)
-        rows[i, 3], rows[i, 15] = edge, qd.f32(leaves[leaf, 3])
+        leaf, step = qd.i32(indices[i]), root_edge / 65536
+        place, own = load(leaves, 4 * leaf, 4), load(corners, 8 * leaf, 8)
+        x, y, z = [qd.f32(place[axis] - 32768) * step - camera[9 + axis] for axis in range(3)]
+        edge = qd.f32(65536 >> place[3]) * step
+        f = _butterflies(qd.Vector([densities[own[corner]] for corner in range(8)]), False)
+        basis = _basis((x, y, z, edge))
+        color = 0.5 + qd.Vector([colors[leaf, c] for c in range(3)]) * basis[0]
+        for k in qd.static(range(num_harmonics)):
+            color = color + qd.Vector([view_colors[leaf, k, c] for c in range(3)]) * basis[1 + k]
+        r, g, b = qd.max(color, 0.0)
+        rows[i] = qd.Vector([x, y, z, edge, f[0], f[4], f[2], f[1], f[6], f[5], f[3], f[7], r, g, b, qd.f32(place[3])])
 
 
-@kernel
+@simd_kernel
 def _shade_backward(
-    corners: Ints2,
+    corners: Ints,
     indices: Longs,
     num_harmonics: Static,
-    rows: Floats2,
-    grad_rows: Floats2,
+    rows: Floats,
+    grad_rows: Floats,
     grad_colors: Floats2,
     grad_view_colors: Floats3,
     copies: Floats2,
@@ -210,14 +244,15 @@ def _shade_backward(
     for thread in range(threads):
         for turn in range(turns):
             i = item_of(thread, turn, threads, has_copy)
-            if i < indices.shape[0]:
-                leaf = qd.i32(indices[i])
-                by_corner = _butterflies(qd.Vector([grad_rows[i, 4 + k] for k in (0, 3, 2, 6, 1, 5, 4, 7)]), True)
+            grad = load(grad_rows, 16 * qd.min(i, indices.shape[0] - 1), 16)
+            if i < indices.shape[0] and any_negative(smaller(grad, -1.0 * grad)):  # Many leaves in view are hidden.
+                leaf, row = qd.i32(indices[i]), load(rows, 16 * i, 16)
+                own, basis = load(corners, 8 * leaf, 8), _basis(row)
+                by_corner = _butterflies(qd.Vector([grad[4 + k] for k in (0, 3, 2, 6, 1, 5, 4, 7)]), True)
                 for corner in qd.static(range(8)):
-                    add_to(copies, thread, corners[leaf, corner], by_corner[corner], has_copy)
-                basis = _basis(qd.math.vec3(rows[i, 0], rows[i, 1], rows[i, 2]), rows[i, 3])
+                    add_to(copies, thread, own[corner], by_corner[corner], has_copy)
                 for c in qd.static(range(3)):
-                    by_color = qd.select(rows[i, 12 + c] > 0, grad_rows[i, 12 + c], 0.0)
+                    by_color = qd.select(row[12 + c] > 0, grad[12 + c], 0.0)
                     grad_colors[leaf, c] = by_color * basis[0]
                     for k in qd.static(range(num_harmonics)):
                         grad_view_colors[leaf, k, c] = by_color * basis[1 + k]
@@ -228,9 +263,9 @@ class _Shade(torch.autograd.Function):
     def forward(ctx: Any, octree: Octree, view: LeavesInView, num_harmonics: int, *parameters: Tensor) -> Tensor:
         rows = parameters[0].new_empty(len(view.indices), 16)
         if len(rows):
-            layout = octree.leaves, octree.corners, view.indices, octree.root_edge, view.camera
+            layout = flat(octree.leaves), flat(octree.corners), view.indices, octree.root_edge, view.camera
             _shade(*layout, num_harmonics, *parameters, rows)
-        ctx.layout = octree.corners, view.indices, num_harmonics
+        ctx.layout = flat(octree.corners), view.indices, num_harmonics
         ctx.save_for_backward(rows, *parameters)
         return rows
 
@@ -239,7 +274,7 @@ class _Shade(torch.autograd.Function):
         rows, densities, *colors = ctx.saved_tensors
         plan, by_colors = plan_scatter(len(rows), densities), [torch.zeros_like(tensor) for tensor in colors]
         if len(rows):
-            _shade_backward(*ctx.layout, rows, grad_rows.contiguous(), *by_colors, *plan)
+            _shade_backward(*ctx.layout, flat(rows), flat(grad_rows), *by_colors, *plan)
         return None, None, None, sum_copies(plan[0], densities), *by_colors
 
 

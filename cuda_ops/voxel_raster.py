@@ -12,11 +12,12 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.lanes import four_totals, lowest, total
+from cuda_ops.binning import read_ahead
+from cuda_ops.lanes import four_totals, lowest, smaller, total
 from cuda_ops.pinhole import pixel_ray
 from cuda_ops.pixels import flat
 from cuda_ops.runtime import Array, Floats, Floats2, Ints, Static, Value, packets, simd_kernel
-from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
+from cuda_ops.scattering import add_run_to, item_of, plan_scatter, sum_copies
 from cuda_ops.voxel_leaves import LeavesInView
 from cuda_ops.voxel_rays import (
     add_to_factors,
@@ -78,15 +79,11 @@ class Raster:
 
 @qd.func
 def _locate(packet: qd.i32, columns: qd.i32, starts: Array, lanes: Static) -> Value:
-    """A packet's first column and row, its tile's entries, and where the list of leaves that it met begins."""
-    side, per_tile = qd.static(4 if lanes == 16 else 1), qd.static(64 // lanes)
+    """A packet's first column and row, and its tile's first entry and their number."""
+    side, per_tile = qd.static((4, 1) if lanes == 16 else (8, 64))
     tile, part = packet // per_tile, packet % per_tile
-    column, row = tile % columns * 8 + part * side % 8, tile // columns * 8 + part * side // 8 * side
-    first, count = starts[tile], starts[tile + 1] - starts[tile]
-    met_first = first
-    if qd.static(lanes > 1):
-        met_first = per_tile * first + part * count
-    return column, row, first, count, met_first
+    column, row = tile % columns * side + part % 8, tile // columns * side + part // 8
+    return column, row, starts[tile], starts[tile + 1] - starts[tile]
 
 
 @qd.func
@@ -148,7 +145,7 @@ def _forward(
 ) -> None:
     qd.loop_config(block_dim=64)
     for packet in range(count):
-        column, row, first, num_entries, met_first = _locate(packet, columns, starts, lanes)
+        column, row, first, num_entries = _locate(packet, columns, starts, lanes)
         x, y, z, light = _pixels(column, row, width, height, camera, lanes)
         pixels = _indices(column, row, width, height, lanes)
         per_x, per_y, per_z, length = reciprocal(x), reciprocal(y), reciprocal(z), qd.sqrt(x * x + y * y + z * z)
@@ -162,11 +159,14 @@ def _forward(
             photo_blue = _read(photo, pixels, 3, 2)
         num_met, horizon = 0, light * 1e30  # The horizon drops to 0 where a ray has ended.
         for position in range(num_entries):
+            if qd.static(lanes > 1):  # noqa: SIM102
+                if position & 15 == 0:
+                    read_ahead(rows, 16, cells, first + position, first + qd.min(position + 16, num_entries))
             leaf = cells[first + position]
             box = load_box(rows, leaf)
             entry, exit = slab(box, per_x, per_y, per_z, near)
-            if any_positive(qd.min(exit, horizon) - entry):
-                chord = qd.max(qd.min(exit, horizon) - entry, 0.0)
+            if any_positive(smaller(exit, horizon) - entry):
+                chord = qd.max(smaller(exit, horizon) - entry, 0.0)
                 entry = qd.select(chord > 0, entry, 0.0)
                 field, shade = load_field(rows, leaf), load_color_and_level(rows, leaf)
                 step = chord * (1 / samples)
@@ -176,7 +176,7 @@ def _forward(
                 in_x, in_y, in_z, _ = inward_normal(field)
                 nx, ny, nz = nx - weight * in_x, ny - weight * in_y, nz - weight * in_z
                 z_depth, level = z_depth + light * depth, level + weight * shade[3]
-                is_median = qd.min(opacity, light - 0.5) > 0
+                is_median = smaller(opacity, light - 0.5) > 0
                 median_leaf = qd.select(is_median, qd.f32(leaf), median_leaf)
                 median_light = qd.select(is_median, light, median_light)
 
@@ -202,8 +202,8 @@ def _forward(
                     if peak > peaks[leaf]:
                         qd.atomic_max(peaks[leaf], peak)
 
-                if qd.static(lanes > 1):  # The way back then tests no leaf in vain. A GPU lacks the memory for it.
-                    met[met_first + num_met] = leaf
+                if qd.static(lanes > 1):  # The way back then tests no leaf in vain. On a GPU, 64 pixels share a list.
+                    met[first + num_met] = leaf
                     num_met = num_met + 1
                 else:
                     num_met = position + 1
@@ -254,12 +254,12 @@ def _backward(
     turns: qd.i32,
     has_copy: Static,
 ) -> None:
-    """Each leaf gathers 12 sums: the gradients of its field and its colour, and its split score."""
+    """Gathers the gradients of the rows, and each leaf's split score in the place of its level."""
     qd.loop_config(block_dim=1 if has_copy else 64)
     for thread in range(threads):
         for turn in range(turns // lanes):
             packet = item_of(thread, turn * lanes, threads, has_copy) // lanes
-            column, row, _, num_entries, met_first = _locate(qd.min(packet, count - 1), columns, starts, lanes)
+            column, row, first, num_entries = _locate(qd.min(packet, count - 1), columns, starts, lanes)
             if packet < count and num_entries > 0:
                 x, y, z, in_image = _pixels(column, row, width, height, camera, lanes)
                 pixels = _indices(column, row, width, height, lanes)
@@ -280,9 +280,11 @@ def _backward(
                     photo_red, photo_green = _read(photo, pixels, 3, 0), _read(photo, pixels, 3, 1)
                     photo_blue = _read(photo, pixels, 3, 2)
                 light, moment_behind, num_met = final_light, zero, qd.i32(-lowest(-1.0 * last))
+                if qd.static(lanes > 1):
+                    read_ahead(rows, 16, met, first, first + num_met)
                 for back in range(num_met):
                     position = num_met - 1 - back
-                    leaf = met[met_first + position]
+                    leaf = met[first + position]
                     box = load_box(rows, leaf)
                     entry, exit = slab(box, per_x, per_y, per_z, near)
                     chord = qd.select(last > qd.f32(position), qd.max(exit - entry, 0.0), 0.0)
@@ -356,8 +358,8 @@ def _backward(
 
                     score = light * qd.max(gain, -1.0 * gain)
                     sums = four_totals(s0, s1, s2, s3), four_totals(s4, s5, s6, s7), four_totals(r, g, b, score)
-                    for k in qd.static(range(12)):
-                        add_to(copies, thread, 12 * leaf + k, sums[k // 4][k % 4], has_copy)
+                    for k in qd.static(range(3)):
+                        add_run_to(copies, thread, 16 * leaf + 4 + 4 * k, sums[k], has_copy)
 
 
 def _padded(values: Tensor) -> Tensor:
@@ -378,10 +380,10 @@ class _Rasterize(torch.autograd.Function):
         scores: Tensor | None,
     ) -> tuple[Tensor, ...]:
         (width, height), lists, lanes = view.size, view.lists, packets(rows)[1]
-        count, cells = (len(lists.starts) - 1) * 64 // lanes, _padded(lists.cells)
+        count, cells = (len(lists.starts) - 1) * lists.side**2 // lanes, _padded(lists.cells)
         numbers = medium.density_scale, medium.knee, medium.smallest_edge, terms, medium.samples, count, lanes
         ctx.setting = view.camera, flat(photo), lists.columns, width, height, view.near, *numbers
-        met = cells.new_empty(4 * len(cells)) if lanes > 1 else cells
+        met = torch.empty_like(cells) if lanes > 1 else cells
         color, normal = (rows.new_empty(width * height + 1, 3) for _ in range(2))
         planes, term_sums = rows.new_empty(7, width * height + 1), rows.new_empty(len(HIT_TERMS), count)
         outputs = _padded(rows.new_zeros(0 if peaks is None else len(rows))), met, *map(flat, (color, normal, planes))
@@ -393,7 +395,7 @@ class _Rasterize(torch.autograd.Function):
             plane[:-1].view(height, width) for plane in planes
         )
         ctx.save_for_backward(rows, lists.starts, met, transmittance, last, moment)
-        ctx.scores, ctx.indices = scores, view.indices
+        ctx.scores, ctx.indices, ctx.num_rays = scores, view.indices, count * lanes
         ctx.mark_non_differentiable(level, median_leaf, median_light)
         images = (image[:-1].view(height, width, 3) for image in (color, normal))
         return *images, z_depth, transmittance, term_sums.sum(dim=1), level, median_leaf, median_light
@@ -403,12 +405,13 @@ class _Rasterize(torch.autograd.Function):
         rows, starts, met, *images = ctx.saved_tensors
         if not len(rows):
             return (None,) * 7
-        plan = plan_scatter(64 * (len(starts) - 1), rows[:, 4:])
+        plan = plan_scatter(ctx.num_rays, rows)
         _backward(flat(rows), starts, met, *ctx.setting, *map(flat, (*images, *gradients[:5])), *plan)
-        sums = sum_copies(plan[0], rows[:, 4:])
+        sums = sum_copies(plan[0], rows)
         if ctx.scores is not None:
-            ctx.scores.index_add_(0, ctx.indices, sums[:, 11])
-        return torch.nn.functional.pad(sums[:, :11], (4, 1)), *[None] * 6
+            ctx.scores.index_add_(0, ctx.indices, sums[:, 15])
+        sums[:, 15] = 0
+        return sums, *[None] * 6
 
 
 def rasterize(

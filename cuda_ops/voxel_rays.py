@@ -2,7 +2,7 @@
 
 import quadrants as qd
 
-from cuda_ops.lanes import decay, lowest
+from cuda_ops.lanes import decay, larger, lowest, smaller
 from cuda_ops.pixels import load
 from cuda_ops.runtime import Array, Static, Value
 
@@ -18,8 +18,8 @@ def slab(box: Value, per_x: Value, per_y: Value, per_z: Value, near: qd.f32) -> 
     """Where rays enter and leave a leaf. Those that miss it leave first."""
     x0, y0, z0 = box[0] * per_x, box[1] * per_y, box[2] * per_z
     x1, y1, z1 = (box[0] + box[3]) * per_x, (box[1] + box[3]) * per_y, (box[2] + box[3]) * per_z
-    entry = qd.max(qd.max(qd.min(x0, x1), qd.min(y0, y1)), qd.max(qd.min(z0, z1), near))
-    return entry, qd.min(qd.min(qd.max(x0, x1), qd.max(y0, y1)), qd.max(z0, z1))
+    entry = larger(larger(smaller(x0, x1), smaller(y0, y1)), larger(smaller(z0, z1), near))
+    return entry, smaller(smaller(larger(x0, x1), larger(y0, y1)), larger(z0, z1))
 
 
 @qd.func

@@ -53,15 +53,15 @@ def ball(device, num_sites=250):
 
 
 @given(seed=st.integers(0, 1000), count=st.integers(0, 40))
-def test_each_tile_lists_its_cells_by_key(device, seed, count):
+def test_each_tile_lists_its_cells_in_order(device, seed, count):
     torch.manual_seed(seed)
-    first, keys = torch.randint(3, (count, 2)), torch.randint(10, (count,))
-    last = torch.maximum(first, torch.randint(4, (count, 2)))
-    lists = bin_cells(torch.cat([first, last - first], 1).int().to(device), keys.to(device), (17, 24))
+    first, order = torch.randint(17, (count, 2)), torch.randperm(count)[1:]
+    end = torch.maximum(first, torch.randint(17, (count, 2))) + 1
+    lists = bin_cells(torch.cat([first, end], 1).int().to(device), order.to(device), (17, 24), 8)
     for tile, cells in enumerate(lists.cells.split(lists.starts.diff().tolist())):
-        place = torch.tensor([tile % 3, tile // 3])
-        covers = ((first <= place) & (place < last)).all(1)
-        assert cells.tolist() == [cell for cell in keys.argsort(stable=True).tolist() if covers[cell]]
+        corner = 8 * torch.tensor([tile % 3, tile // 3])
+        covers = ((first < corner + 8) & (corner < end)).all(1)
+        assert cells.tolist() == [cell for cell in order.tolist() if covers[cell]]
 
 
 def test_compositing_and_blending_match_their_twins(device):
@@ -83,6 +83,7 @@ def test_compositing_and_blending_match_their_twins(device):
 @pytest.mark.parametrize(("sharpness", "reciprocal"), [(5.0, True), (60.0, False)])
 def test_the_rasterizer_finds_the_hits_of_a_search_through_all_cells(device, camera, sharpness, reciprocal):
     voronoi, planes = ball(device)
+    camera = camera.resized((37, 34))  # More than one tile each way.
     hits = rasterize_cells(voronoi, planes.to(device), packed(camera, device), camera.size, sharpness, reciprocal)
     hits, sites = moved(hits, "cpu"), voronoi.sites.cpu().double()
     entries, exits = twin.cell_intervals(camera, sites, BOX.double())
@@ -98,6 +99,16 @@ def test_the_rasterizer_finds_the_hits_of_a_search_through_all_cells(device, cam
     needed = (opacities > 1.1 * MIN_OPACITY) & (light > MIN_TRANSMITTANCE)
     assert needed.sum() > 100
     assert not needed.index_put(found, torch.tensor(False)).any()
+
+
+def test_a_tile_without_room_for_its_hits_is_walked_again(monkeypatch):
+    voronoi, planes = ball("cpu")
+    camera = CAMERA.resized((40, 32))
+    roomy = rasterize_cells(voronoi, planes, packed(camera, "cpu"), camera.size, 5.0, True)
+    monkeypatch.setattr("cuda_ops.voronoi_by_cell._USUAL_DEPTH", 1)
+    tight = rasterize_cells(voronoi, planes, packed(camera, "cpu"), camera.size, 5.0, True)
+    assert len(roomy.cells) > 2 * 32**2
+    torch.testing.assert_close(vars(tight), vars(roomy), atol=0, rtol=0)
 
 
 def test_hidden_chunks_leave_no_hits_and_change_nothing(device):

@@ -1,0 +1,119 @@
+"""How a CPU finds the hits of `voronoi_rasterizer`: one thread a tile, taking its cells front to back.
+
+Most cells are about 4 pixels across. So squares of 4 x 4 lanes are laid over each cell's own pixels, wherever in the
+tile they are, and the hits are noted as they come and sorted by pixel afterwards.
+"""
+
+import quadrants as qd
+from torch import Tensor
+
+from cuda_ops.binning import bin_cells, read_ahead, running_total
+from cuda_ops.blending import Hits
+from cuda_ops.lanes import any_negative, lowest_bit, total
+from cuda_ops.pinhole import pixel_ray
+from cuda_ops.pixels import load
+from cuda_ops.runtime import Floats, Floats2, Ints, Ints2, Static, kernel, simd_kernel
+from cuda_ops.voronoi_rays import box_interval, cell_interval, sphere_gap, transparency
+
+_TILE_SIDE = 32
+_USUAL_DEPTH = 16  # Hits a pixel that a tile has room for at first. With more, the image is walked twice.
+
+
+@simd_kernel
+def _note_hits(
+    sites: Floats2,
+    adjacent: Ints2,
+    degrees: Ints,
+    table: Floats2,
+    camera: Floats,
+    box: Floats2,
+    spans: Ints2,
+    side: Static,
+    columns: qd.i32,
+    starts: Ints,
+    cells: Ints,
+    width: qd.i32,
+    height: qd.i32,
+    reciprocal: qd.i32,
+    min_opacity: qd.f32,
+    min_transmittance: qd.f32,
+    lights: Floats,
+    counts: Ints,
+    notes: Ints2,
+    num_notes: Ints,
+) -> None:
+    """A note is a pixel, a cell, and the bits of the entry and the exit. A full tile goes on counting them."""
+    qd.loop_config(block_dim=1)
+    for tile in range(num_notes.shape[0]):
+        left, top, stride = tile % columns * side, tile // columns * side, qd.static(side + 4)
+        right, bottom = qd.min(left + side, width), qd.min(top + side, height)
+        # Each tile's light has a dark margin, for the lanes that stick out.
+        origin, noted = (tile * stride - top) * stride - left, 0
+        for row in range(top, bottom):
+            for column in range(left, right):
+                lights[origin + row * stride + column] = 1.0
+        for position in range(starts[tile], starts[tile + 1]):
+            if (position - starts[tile]) & 31 == 0:
+                for read in qd.static((spans, adjacent, degrees, table)):
+                    read_ahead(read, 1, cells, position, qd.min(position + 32, starts[tile + 1]))
+            cell = cells[position]
+            first_column, end_column = qd.max(spans[cell, 0], left), qd.min(spans[cell, 2], right)
+            column, row = first_column, qd.max(spans[cell, 1], top)
+            while row < qd.min(spans[cell, 3], bottom):
+                corner = origin + row * stride + column
+                rows = [load(lights, corner + k * stride, 4) for k in range(4)]
+                light = qd.Vector([rows[lane >> 2][lane & 3] for lane in range(16)])
+                x = qd.Vector([float(lane & 3) for lane in range(16)]) + qd.f32(column)
+                dx, dy, dz = pixel_ray(camera, x, qd.Vector([float(lane >> 2) for lane in range(16)]) + qd.f32(row))
+                gap = sphere_gap(table[cell, 0], table[cell, 1], table[cell, 2], table[cell, 3], dx, dy, dz)
+                gap = qd.select(light > min_transmittance, gap, 1.0)
+                if any_negative(gap):
+                    first, last = box_interval(camera, box, dx, dy, dz)
+                    entry, leaving = cell_interval(sites, adjacent, degrees, table, cell, first, last, dx, dy, dz)
+                    passed = qd.select(gap < 0, transparency(table, cell, entry, leaving, dx, dy, dz, reciprocal), 1.0)
+                    bits = qd.Vector([float(1 << lane) for lane in range(16)])
+                    members = qd.i32(total(qd.select(passed < 1 - min_opacity, bits, 0.0)))
+                    while members != 0:
+                        lane = lowest_bit(members)
+                        members, pixel = members & members - 1, (row + (lane >> 2)) * width + column + (lane & 3)
+                        lights[corner + (lane >> 2) * stride + (lane & 3)] = light[lane] * passed[lane]
+                        slot, counts[pixel] = qd.min(noted, (notes.shape[1] >> 2) - 1) << 2, counts[pixel] + 1
+                        notes[tile, slot], notes[tile, slot + 1], noted = pixel, cell, noted + 1
+                        notes[tile, slot + 2] = qd.bit_cast(entry[lane], qd.i32)
+                        notes[tile, slot + 3] = qd.bit_cast(leaving[lane], qd.i32)
+                is_last = column + 4 >= end_column
+                column, row = qd.select(is_last, first_column, column + 4), qd.select(is_last, row + 4, row)
+        num_notes[tile] = noted
+
+
+@kernel
+def _sort_notes(
+    notes: Ints2, num_notes: Ints, next_hits: Ints, cells: Ints, entries: Floats, exits: Floats, is_met: Ints
+) -> None:
+    qd.loop_config(block_dim=1)
+    for tile in range(num_notes.shape[0]):
+        for slot in range(num_notes[tile]):
+            pixel, cell, entry, leaving = [notes[tile, 4 * slot + k] for k in range(4)]
+            hit = next_hits[pixel]
+            next_hits[pixel], is_met[cell], cells[hit] = hit + 1, 1, cell
+            entries[hit], exits[hit] = qd.bit_cast(entry, qd.f32), qd.bit_cast(leaving, qd.f32)
+
+
+def find_hits(
+    cells: tuple[Tensor, ...], spans: Tensor, order: Tensor, size: tuple[int, int], absorption: tuple[float, ...]
+) -> Hits:
+    """`cells` and `absorption` are as the kernels take them. See `bin_cells` for the rest."""
+    lists, camera = bin_cells(spans, order, size, _TILE_SIDE), cells[4]
+    scene = *cells, spans, _TILE_SIDE, lists.columns, lists.starts, lists.cells, *size, *absorption
+    num_notes, room = spans.new_empty(len(lists.starts) - 1), _USUAL_DEPTH * _TILE_SIDE**2
+    while True:
+        lights, counts = camera.new_zeros(len(num_notes) * (_TILE_SIDE + 4) ** 2), spans.new_zeros(size[0] * size[1])
+        notes = spans.new_empty(len(num_notes), 4 * room)
+        _note_hits(*scene, lights, counts, notes, num_notes)
+        if 4 * (room := int(num_notes.max())) <= notes.shape[1]:
+            break
+    starts = running_total(counts)
+    num_hits, is_met = int(starts[-1]), spans.new_zeros(len(spans))
+    found = spans.new_empty(num_hits), camera.new_empty(num_hits), camera.new_empty(num_hits)
+    _sort_notes(notes, num_notes, starts.clone(), *found, is_met)
+    return Hits.among(is_met, size, starts, *found)
