@@ -21,5 +21,6 @@ def depth_smoothness(prediction: PhotoPrediction, *, max_step: float | None = No
 
     renders = [view.render for view in prediction.views]
     limit = 1e30 if max_step is None else max_step
-    first, *others = (depth_roughness(render.z_depth, *(limit / render.camera.focal).tolist()) for render in renders)
-    return sum(others, first) / prediction.num_pixels
+    return prediction.per_pixel(
+        depth_roughness(render.z_depth, *(limit / render.camera.focal).tolist()) for render in renders
+    )

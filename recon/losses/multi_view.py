@@ -42,7 +42,7 @@ def _patch_error(
     from cuda_ops.view_pair import mutual_visibility
     from recon.geometry.camera_pair import camera_pair
 
-    total = prediction.views[0].rgb.new_zeros(())
+    sums = []
     for reference, neighbor in prediction.pairs:
         own, other, z_depth = reference.render.camera, neighbor.render.camera, reference.render.z_depth
         pair = camera_pair(own, other, z_depth.device)
@@ -55,5 +55,5 @@ def _patch_error(
         else:
             zncc = nonplanar_correlation(pair, reference.gray, neighbor.gray, z_depth, visible, epsilon=epsilon)
         error = visible - zncc
-        total = total + (error if max_error is None else error.clamp_max(max_error)).sum()
-    return total / prediction.num_pixels
+        sums.append((error if max_error is None else error.clamp_max(max_error)).sum())
+    return prediction.per_pixel(sums)

@@ -47,6 +47,8 @@ def median_depth_consistency(prediction: PhotoPrediction) -> Tensor:
 
 def prior_normal(prediction: PhotoPrediction) -> Tensor | None:
     """1 - N·n + |N - n|₁ where the opacity is over 0.8, for the normals n of the prior's 1 / disparity."""
+    from cuda_ops.pinhole import upload
+
     if prediction.views[0].disparity is None:
         return None
 
@@ -55,7 +57,8 @@ def prior_normal(prediction: PhotoPrediction) -> Tensor | None:
         render = view.native
         normals, exists = _normals_of(1 / view.disparity.clamp_min(1e-3), render)
         # The L1 norm depends on the axes, and the paper takes the world's.
-        distance = (render.normal - normals @ normals.new_tensor(render.camera.rotation)).abs() @ normals.new_ones(3)
+        in_world = normals @ upload(render.camera.rotation, normals.device)
+        distance = (render.normal - in_world).abs() @ normals.new_ones(3)
         return exists * (render.transmittance < 0.2) * (1 - dot(render.camera_normal, normals) + distance)
 
     return prediction.mean(map(error, prediction.views))

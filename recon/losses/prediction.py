@@ -1,14 +1,16 @@
 """What the losses of a photo model are given at each step."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, reduce
+from typing import Any, TypeVar
 
 from torch import Tensor
 
 from recon.geometry import Camera
 from recon.geometry.render import Render
+
+T = TypeVar("T")
 
 
 def brightness(rgb: Tensor, mask: Tensor | None) -> Tensor:
@@ -74,5 +76,16 @@ class PhotoPrediction:
 
     def mean(self, images: Iterable[Tensor]) -> Tensor:
         """Over the pixels of one image, of any size, for each of `views`."""
-        first, *others = (image.mean() for image in images)
-        return sum(others, first) / len(self.views)
+        return reduce(Tensor.add, map(Tensor.mean, images)) / len(self.views)
+
+    def per_pixel(self, sums: Iterable[Tensor]) -> Tensor:
+        """The total of some sums over pixels, divided by `num_pixels`."""
+        terms = list(sums)
+        return reduce(Tensor.add, terms) / self.num_pixels if terms else self.views[0].rgb.new_zeros(())
+
+    def shared(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """`function(*arguments)`, computed once however many terms ask for it."""
+        results, key = vars(self).setdefault("_shared", {}), (function, *arguments)
+        if key not in results:
+            results[key] = function(*arguments)
+        return results[key]

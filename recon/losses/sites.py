@@ -54,12 +54,12 @@ def free_space(prediction: PhotoPrediction, *, margin: float = 0.015) -> Tensor 
     field: SiteField = prediction.field
     if not field.clear_depths:
         return None
-    total = field.planes.new_zeros(())
+    sums = []
     for view, clear in zip(prediction.views, field.clear_depths, strict=True):
         hits = view.render.hits
         limits = ((1 - margin) * clear.view(-1)).repeat_interleave(hits.starts.diff(), output_size=len(hits.exits))
-        total = total + (view.render.weights * (hits.exits < limits)).sum()
-    return total / prediction.num_pixels
+        sums.append((view.render.weights * (hits.exits < limits)).sum())
+    return prediction.per_pixel(sums)
 
 
 def sdf_smoothness(prediction: PhotoPrediction, *, floor: float = 0.005) -> Tensor:

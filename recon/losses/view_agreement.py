@@ -31,7 +31,7 @@ def _weighted_mean(errors: Tensor, weights: Tensor) -> Tensor:
 
 def reprojection(prediction: PhotoPrediction, *, tolerance: float = 1.0) -> Tensor | None:
     """The round trip's distance in pixels. It moves both depth maps."""
-    means = [_weighted_mean(*_round_trip(*pair, tolerance)) for pair in prediction.pairs]
+    means = [_weighted_mean(*prediction.shared(_round_trip, *pair, tolerance)) for pair in prediction.pairs]
     return sum(means[1:], means[0]) / len(means) if means else None
 
 
@@ -54,7 +54,7 @@ def patch_agreement(
     means = []
     for reference, neighbor in prediction.pairs:
         render, (other, other_gray) = reference.render, neighbor.sharpest
-        _, confidence = _round_trip(reference, neighbor, tolerance)
+        _, confidence = prediction.shared(_round_trip, reference, neighbor, tolerance)
         normal = render.camera_normal
         normal = normal * dot(normal.detach(), normal.detach()).clamp_min(1e-6).rsqrt()[..., None]
         own, gray, *planes = _upsampled(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from recon.errors import ReconError
@@ -35,6 +36,12 @@ class VoxelField:
     rng: np.random.Generator
     num_groups: int = 1
 
+    @cached_property
+    def hit_terms(self) -> tuple[Tensor, ...]:
+        """Each one's mean over the pixels, summed over a view and its neighbour."""
+        first, *others = (raster.terms / (raster.level.numel() * self.num_groups) for raster in self.rasters.values())
+        return sum(others, first).unbind()
+
 
 def _field(prediction: PhotoPrediction, term: str) -> VoxelField:
     if not isinstance(prediction.field, VoxelField):
@@ -43,7 +50,7 @@ def _field(prediction: PhotoPrediction, term: str) -> VoxelField:
 
 
 def per_hit(prediction: PhotoPrediction, *, name: str) -> Tensor:
-    """One of the terms that the rasterizer fuses: its mean over the pixels, summed over a view and its neighbour.
+    """One of the terms that the rasterizer fuses, as in `VoxelField.hit_terms`.
 
     Args:
         name: `point_color` draws each leaf's colour to the photo's. `distortion` draws a ray's weights together.
@@ -52,9 +59,7 @@ def per_hit(prediction: PhotoPrediction, *, name: str) -> Tensor:
     """
     from cuda_ops.voxel_terms import HIT_TERMS
 
-    field = _field(prediction, name)
-    first, *others = (raster.terms[HIT_TERMS.index(name)] / raster.level.numel() for raster in field.rasters.values())
-    return sum(others, first) / field.num_groups
+    return _field(prediction, name).hit_terms[HIT_TERMS.index(name)]
 
 
 def total_variation(prediction: PhotoPrediction) -> Tensor:

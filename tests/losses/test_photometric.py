@@ -38,14 +38,14 @@ def test_relative_squared_error_matches_twin(device, masked):
 
 
 @pytest.mark.parametrize("masked", [True, False])
-def test_fused_dissimilarity_matches_kornia(device, masked):
-    pytest.importorskip("kornia")
+def test_dissimilarity_matches_kornia(device, masked):
     photos, masks = images(3), images() if masked else [None, None]
     if masked:  # Whole strips without weight, which still get a gradient from their neighbours.
         masks[0][32:96] = masks[0][:, 10:27] = 0
+    weights = masks if masked else [torch.ones(1, 1)] * 2
     assert_same_with_gradients(
         lambda *colors: structural_dissimilarity(step(device, colors, photos, masks)),
-        lambda *colors: structural_dissimilarity(step("cpu", colors, photos, masks), fused=False),
+        lambda *colors: sum(map(reference.dissimilarity, colors, photos, weights)) / NUM_PIXELS,
         [photo + 0.3 * noise for photo, noise in zip(photos, images(3), strict=True)],
         device,
         tolerance=1e-4,
