@@ -14,7 +14,6 @@ from experiments.features import Commands, Feature
 from experiments.measuring import ROOT, TRAIN, python_cost
 from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh, Photo
-from recon.geometry.stance import Stance
 
 _LOAD = "import sys; from recon.data.source import DataSource; scene = DataSource(path=sys.argv[1]).load(0)"
 _NEIGHBORS = f"{_LOAD}; from recon.data.photos.neighbors import neighbor_views; neighbor_views(scene, 8)"
@@ -115,14 +114,12 @@ def _distorted(folder: Path, megapixels: int) -> None:
 
 
 @_kept
-def _video(folder: Path, num_photos: int) -> None:
-    """Frames without cameras, 8 degrees apart or, once they go all round the knot, closer."""
-    from recon.data.photos.generated import Studio
-
-    knot, azimuths = ribbed_knot(), np.linspace(0, min(8 * num_photos, 360), num_photos, endpoint=False)
-    studio, angles = Studio(knot, supersampling=1), zip(azimuths, 25 + 15 * np.sin(azimuths / 20), strict=True)
-    for index, camera in enumerate(Stance.of().cameras(knot.vertices, angles, _SIZE)):
-        Image.fromarray(studio.photograph(camera).rgb).save(folder / f"{index:04d}.jpg", quality=93)
+def _video(folder: Path, num_frames: int) -> None:
+    """One walk past the corner of a room, so more frames are closer together, and more of them show each point."""
+    room = importlib.import_module("tests.data.photos.test_poses")
+    for index, angle in enumerate(np.linspace(0.2, 1.37, num_frames)):
+        camera = room.looking([3 * np.cos(angle), 3 * np.sin(angle), 1.7 + 0.3 * np.sin(6 * angle)])
+        room.photograph(camera).save(folder / f"{index:04d}.jpg", quality=93)
 
 
 @_kept

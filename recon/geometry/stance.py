@@ -12,6 +12,7 @@ Up = Literal["auto", "x", "y", "z", "-x", "-y", "-z"]
 
 _FOCAL = 1.8  # In shorter sides of the image: 31 degrees.
 _FILL = 0.94
+_Y = np.array([0.0, 1, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +33,8 @@ class Stance:
         rights, downs, forwards = np.reshape([camera.rotation for camera in cameras], (-1, 3, 3)).swapaxes(0, 1)
         if up != "auto":
             axis = np.eye(3)["xyz".index(up[-1])] * (-1 if up[0] == "-" else 1)
-        elif cameras and np.linalg.norm(downs.mean(axis=0)) > 0.05:
-            # People tilt a camera up and down, but keep its x axis level.
-            axis = _unit(np.linalg.solve(rights.T @ rights / len(rights) + 0.02 * np.eye(3), -downs.mean(axis=0)))
         else:
-            axis = np.array([0.0, 1, 0])
+            axis = _up_of(rights, downs, forwards) if cameras else _Y
 
         typical_first = -forwards[np.argsort(-forwards @ forwards.sum(axis=0))]
         candidates = np.concatenate([typical_first, [[0, 0, 1], [0, -1, 0]]])
@@ -79,6 +77,18 @@ def most_seen(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
     counts = np.sum([camera.sees(points) for camera in cameras[:: 1 + len(cameras) // 64]], axis=0)
     is_chosen = 2 * counts >= counts.max()
     return points[is_chosen] if is_chosen.sum() >= 10 else points
+
+
+def _up_of(rights: np.ndarray, downs: np.ndarray, forwards: np.ndarray) -> np.ndarray:
+    """The [3] unit vector that is up, from the [V, 3] axes of cameras."""
+    down, forward = downs.mean(axis=0), forwards.mean(axis=0)
+    # Cameras that look one way, and are turned every way about it, look at the ground, as a drone's does.
+    if np.linalg.norm(forward) > 0.7 and np.linalg.norm(down) < 0.65 and down @ forward > -0.1:
+        down = forward
+    if np.linalg.norm(down) < 0.05:
+        return _Y
+    # People tilt a camera up and down, but keep its x axis level.
+    return _unit(np.linalg.solve(rights.T @ rights / len(rights) + 0.02 * np.eye(3), -down))
 
 
 def _few(points: np.ndarray) -> np.ndarray:

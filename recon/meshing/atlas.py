@@ -12,6 +12,7 @@ from recon.geometry import Camera, Mesh
 _FACES_PER_PIECE = 800  # The time that xatlas takes grows with the square of a piece's faces.
 _PROBES_PER_PIECE = 16
 _SHARE_USED = 0.6  # Of a texture's texels, about.
+_TEXELS_PER_PIXEL = 1.4  # At least, along one axis. A texture is interpolated twice, which blurs it.
 _MAX_PACKING_SIDE = 1024  # Packing draws each chart, so a larger texture is packed small and then stretched.
 
 
@@ -53,13 +54,15 @@ def unwrap(mesh: Mesh, cameras: Sequence[Camera], max_side: int) -> Atlas:
         used, corners = np.unique(mesh.faces[piece], return_inverse=True)
         atlas.add_mesh((mesh.vertices[used] - mesh.vertices[used[0]]) * density * stretch, corners.reshape(-1, 3))
         originals.append(used)
-    packing = xatlas.PackOptions()
-    packing.resolution = min(max(int(full_side), 128), max_side // 2, _MAX_PACKING_SIDE)
-    atlas.generate(pack_options=packing)
+    charting, packing = xatlas.ChartOptions(), xatlas.PackOptions()
+    charting.max_iterations = 0  # Growing the charts again takes as long as the first time, and saves few seams.
+    side = _side(max(_TEXELS_PER_PIXEL * full_side, 256), max_side)
+    packing.resolution = min(side // 2, _MAX_PACKING_SIDE)
+    atlas.generate(charting, packing)
+    side = _side(max(side, 1.5 * atlas.width, 1.5 * atlas.height), max_side)  # So that no charts share a texel.
 
     rows, faces, uvs = zip(*map(atlas.get_mesh, range(len(pieces))), strict=True)
     starts = np.cumsum([0, *map(len, rows[:-1])])
-    side = min(2 ** math.ceil(math.log2(max(full_side, 1.5 * atlas.width, 1.5 * atlas.height))), max_side)
     return Atlas(
         sources=np.concatenate([used[row] for used, row in zip(originals, rows, strict=True)]),
         faces=np.concatenate([part + start for part, start in zip(faces, starts, strict=True)]).astype(np.int32),
@@ -68,6 +71,10 @@ def unwrap(mesh: Mesh, cameras: Sequence[Camera], max_side: int) -> Atlas:
         pixel_width=1 / float(np.median(densities)),
         pixels_per_texel=full_side / side,
     )
+
+
+def _side(least: float, most: int) -> int:
+    return min(2 ** math.ceil(math.log2(least)), most)
 
 
 def _split(centroids: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:

@@ -1,7 +1,6 @@
 """Evening out the exposure and white balance of photos, from the colours that they give the same points."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 _USABLE = (8, 250)  # Beyond these, a value is noise or clipped.
 _OUTLIER = 0.05  # A difference of logarithms beyond this is more likely a highlight or a passer-by.
@@ -25,15 +24,14 @@ def fit_gains(colors: np.ndarray) -> np.ndarray:
 
 def _log_exposures(values: np.ndarray) -> np.ndarray:
     """[V] the e of log value[v, n] = e[v] + the point's own, by reweighted least squares."""
-    views, points = np.nonzero((values > _USABLE[0]) & (values < _USABLE[1]))
-    observed, weights = np.log(values[views, points], dtype=np.float64), np.ones(len(views))
+    is_usable = (values > _USABLE[0]) & (values < _USABLE[1])
+    observed, weights = np.log(values.clip(*_USABLE), dtype=np.float64), is_usable.astype(np.float64)
     for _ in range(_NUM_ROUNDS):
         # Each point's own colour is a weighted mean, which leaves one equation a photo.
-        table = csr_array((weights, (views, points)), values.shape)
-        totals = table.sum(axis=0).clip(min=1e-12)
-        means = np.bincount(points, weights * observed, len(totals)) / totals
-        system = np.diag(table.sum(axis=1) + 1e-3) - ((table / totals) @ table.T).toarray()
-        exposures = np.linalg.solve(system, np.bincount(views, weights * (observed - means[points]), len(system)))
-        errors = observed - exposures[views] - (means - exposures @ table / totals)[points]
-        weights = 1 / (1 + (errors / _OUTLIER) ** 2)
+        shares = weights / weights.sum(axis=0).clip(min=1e-12)
+        offsets = observed - (shares * observed).sum(axis=0)
+        system = np.diag(weights.sum(axis=1) + 1e-3) - shares @ weights.T
+        exposures = np.linalg.solve(system, (weights * offsets).sum(axis=1))
+        errors = offsets - exposures[:, None] + exposures @ shares
+        weights = is_usable / (1 + (errors / _OUTLIER) ** 2)
     return exposures

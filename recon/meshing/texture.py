@@ -20,6 +20,7 @@ _SHARP, _BROAD = 6, 1  # Powers of how well a photo shows a point.
 _SHADING_RINGS = 4
 _NUM_EXPOSURE_POINTS = 4000
 _MAX_DONORS = 200_000
+_SHARPENING = 1 / 6  # The variance of a bilinear look-up, in texels.
 
 
 class _Blend:
@@ -84,7 +85,7 @@ def bake(
     nearby = ring_sums(both[faces].sum(dim=1), faces, len(vertices), _SHADING_RINGS).clamp_min(1)
     colors = detail.colors() * texels.interpolate(nearby[:, :3] / nearby[:, 3:])
     _color_unseen(colors, detail.points, detail.sums[:, 3] > 0)
-    image = _spread(colors, texels.places, atlas.side).round_().clamp_(0, 255).byte().contiguous()
+    image = _sharpened(_spread(colors, texels.places, atlas.side)).round_().clamp_(0, 255).byte().contiguous()
     unit_normals = normals[sources].cpu().numpy()
     return TexturedMesh(mesh.vertices[atlas.sources], atlas.faces, unit_normals, atlas.uvs, image.cpu().numpy())
 
@@ -113,3 +114,12 @@ def _spread(colors: Tensor, texels: Tensor, side: int) -> Tensor:
         return torch.where(image[:, 3:] > 0, means, coarse)
 
     return filled(sparse.view(1, side, side, 4).permute(0, 3, 1, 2))[0].permute(1, 2, 0)
+
+
+def _sharpened(image: Tensor) -> Tensor:
+    """[S, S, 3] by as much as two bilinear look-ups blur it: ours in a photo, and a viewer's in the texture."""
+    result = image.clone()
+    for axis, length in enumerate(image.shape[:2]):
+        bends = image.diff(n=2, dim=axis)
+        result.narrow(axis, 1, length - 2).sub_(bends, alpha=_SHARPENING)
+    return result

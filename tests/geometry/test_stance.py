@@ -12,13 +12,23 @@ from recon.geometry.stance import Stance, most_seen
 SEEDS = st.integers(0, 2**32 - 1)
 
 
-@given(SEEDS, st.sampled_from([slice(None), slice(0, 8), slice(20, 21)]))
+@given(SEEDS, st.sampled_from([slice(None), slice(0, 8), slice(20, 21), slice(-6, None)]))
 def test_up_is_that_of_level_cameras_however_they_tilt(seed, chosen):
     turn = Rotation.random(random_state=seed).as_matrix()
     cameras = [replace(one, rotation=one.rotation @ turn.T) for one in orbit_cameras(np.zeros(3), 1, 41, (8, 6))]
     stance = Stance.of(cameras[chosen])
     assert stance.up @ turn[:, 2] > 0.99
     assert stance.front @ stance.up == pytest.approx(0, abs=1e-9)
+
+
+@given(SEEDS, st.sampled_from([[0, 180], [0, 180, 0], [0, 90, 180, 270], [0, 180, 0, 180, 90]]))
+def test_up_is_against_the_gaze_of_a_drone_that_flies_strips(seed, headings):
+    rng, turn = np.random.default_rng(seed), Rotation.random(random_state=seed)
+    angles = [rng.normal((heading, 180, 0), 2) for heading in np.repeat(headings, 10)]
+    to_world = turn * Rotation.from_euler("ZXY", angles, degrees=True)
+    (camera,) = orbit_cameras(np.zeros(3), 1, 1, (8, 6))
+    stance = Stance.of([replace(camera, rotation=rotation.T) for rotation in to_world.as_matrix()])
+    assert stance.up @ turn.apply([0, 0, 1]) > 0.99
 
 
 @given(SEEDS, st.sampled_from(["auto", "z", "-x"]), st.sampled_from([1e-6, 1, 1e4]))

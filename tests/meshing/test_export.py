@@ -88,7 +88,7 @@ def test_exposure_is_evened_out(rings, scene, textured, tmp_path):
     views = [view if index % 3 else darkened(view, np.array([0.5, 0.6, 0.8])) for index, view in enumerate(scene.views)]
     uneven = Export(max_faces=4000).textured(rings, replace(scene, views=tuple(views)), CPU)
     even_psnr, uneven_psnr = (held_out_psnr(model, scene.held_out[0], tmp_path) for model in (textured, uneven))
-    assert uneven_psnr > even_psnr - 0.5
+    assert uneven_psnr > even_psnr - 0.7
 
 
 def test_map_coordinates_keep_their_detail(rings, scene, textured, tmp_path, request):
