@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample, normalize
 
 from cuda_ops.blending import Hits, blend
+from cuda_ops.pinhole import upload
 from recon.geometry.camera import Camera
 
 
@@ -40,7 +41,7 @@ class Render:
     @cached_property
     def camera_normal(self) -> Tensor:
         """[H, W, 3] `normal` in the camera's axes."""
-        return self.normal @ self.normal.new_tensor(self.camera.rotation.T)
+        return self.normal @ upload(self.camera.rotation.T, self.normal.device)
 
     @cached_property
     def median_depth(self) -> Tensor:
@@ -51,7 +52,7 @@ class Render:
 def as_seen_by(part: Camera, whole: Camera, image: Tensor) -> Tensor:
     """[H, W] of an [h, w] image that spans one camera's view, for a cropped or resized copy of that camera."""
     x, y = (
-        image.new_tensor(2 * (slopes * whole.focal[k] + whole.principal_point[k]) / whole.size[k] - 1)
+        upload(2 * (slopes * whole.focal[k] + whole.principal_point[k]) / whole.size[k] - 1, image.device)
         for k, slopes in enumerate(part.ray_slopes())
     )
     grid = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1)[None]
