@@ -1,5 +1,7 @@
 """Surfaces from point clouds and posed photos."""
 
+import gc
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,9 @@ if TYPE_CHECKING:
 __all__ = ["Camera", "Mesh", "PointCloud", "ReconError", "load", "reconstruct"]
 __version__ = "0.1.0"
 
+# Torch's idle threads would spin, and take the cores from the kernels' threads. It reads this when it is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 # Imported on first use, so that the commands start without torch.
 _LAZY = {"load": "recon.training.loading", "reconstruct": "recon.reconstruction"}
 
@@ -20,4 +25,10 @@ _LAZY = {"load": "recon.training.loading", "reconstruct": "recon.reconstruction"
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'recon' has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+    was_collecting = gc.isenabled()
+    gc.disable()  # The imports make many objects, and no garbage.
+    try:
+        return getattr(import_module(_LAZY[name]), name)
+    finally:
+        if was_collecting:
+            gc.enable()
