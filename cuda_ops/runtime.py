@@ -112,7 +112,14 @@ def kernel(function: Callable[..., None], *, simd: bool = False) -> Callable[...
         with _lock:
             _start(backend(device))
             qd.cfg.real_matrix_scalarize = not (simd and _has_simd(device))
-            compiled(*(value.detach() if isinstance(value, torch.Tensor) else value for value in arguments))
+            aliases = [value.detach() if isinstance(value, torch.Tensor) else value for value in arguments]
+            num_variants = len(compiled._primal.materialized_kernels)
+            compiled(*aliases)
+            # A variant's first launch leaves its arguments in a reference cycle, which would keep their memory.
+            if len(compiled._primal.materialized_kernels) > num_variants:
+                for alias in aliases:
+                    if isinstance(alias, torch.Tensor):
+                        alias.data = alias.new_empty(0)
 
     return launch
 
