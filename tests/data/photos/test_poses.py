@@ -258,11 +258,17 @@ def test_pairs_grow_with_the_number_of_photos(num_photos, seed):
     pairs = likely_pairs(alike)
     bridges = bridging_pairs(alike, groups, pairs)
     assert {(index, index + 1) for index in range(num_photos - 1)} <= pairs
-    assert len(pairs) <= 10 * num_photos
+    assert len(pairs) <= 11 * num_photos
     assert all(first < second for first, second in pairs | bridges)
     assert all(groups[first] != groups[second] for first, second in bridges)
     assert not bridges & pairs
     assert bridges or num_photos < 30
+
+
+def test_a_dense_video_gets_pairs_that_are_far_apart():
+    frames = np.arange(600)
+    steps = [second - first for first, second in likely_pairs(-abs(frames - frames[:, None]))]
+    assert sum(step >= 100 for step in steps) > 50
 
 
 def test_real_photos(shared_data, tmp_path):

@@ -10,7 +10,9 @@ from recon.data.photos.matching import unit_vectors
 _NUM_WORDS = 32
 _NUM_SAMPLES = 16_000
 _NUM_ALIKE = 7
-_STEPS = (1, 4, 16)  # In a video the most alike frames are too near each other to show depth.
+# In a video the most alike frames are too near each other to show depth, and COLMAP tries them all before it will start
+# from a narrow pair. So every n-th photo is also paired with the one that is so many later, as (step, n).
+_STEPS = ((1, 1), (4, 1), (16, 1), (32, 4), (64, 4), (128, 8), (256, 8))
 _NUM_BRIDGES = 12
 
 
@@ -50,7 +52,7 @@ def likely_pairs(alike: np.ndarray) -> set[tuple[int, int]]:
     """Each photo with those most like it, and with a few later ones by name. The lower index comes first."""
     pairs = set()
     for index, ranking in enumerate(np.argsort(-alike, axis=1)):
-        following = (index + step for step in _STEPS if index + step < len(alike))
+        following = (index + step for step, every in _STEPS if index % every == 0 and index + step < len(alike))
         for other in (*ranking[ranking != index][:_NUM_ALIKE].tolist(), *following):
             pairs.add((min(index, other), max(index, other)))
     return pairs
