@@ -6,7 +6,7 @@ import quadrants as qd
 import torch
 from torch import Tensor
 
-from cuda_ops.box_tree import backtrack, build_boxes, descend, packet_reach
+from cuda_ops.box_tree import backtrack, build_boxes, descend, descend_to_leaf
 from cuda_ops.hilbert import hilbert_order
 from cuda_ops.runtime import (
     Array,
@@ -109,15 +109,8 @@ def _closest(
         best, best_rows = qd.Vector([1e35] * lanes), qd.Vector([0] * lanes)
         node, trail = 1, 0
         while node != 0:
-            reach = packet_reach(boxes, node, x, y, z, best)
-            while reach < 1e35 and node < num_leaves:
-                left, right = (
-                    packet_reach(boxes, 2 * node, x, y, z, best),
-                    packet_reach(boxes, 2 * node + 1, x, y, z, best),
-                )
-                node, trail = descend(node, trail, left, right, 1e35)
-                reach = qd.min(left, right)
-            if reach < 1e35:
+            node, trail, is_reached = descend_to_leaf(boxes, node, trail, x, y, z, best)
+            if is_reached:
                 start = (node - num_leaves) * leaf_size
                 for face in range(start, qd.min(start + leaf_size, rows.shape[0])):
                     squared = _triangle_distance(frames, face, x, y, z)
