@@ -83,8 +83,10 @@ def kernel_field_of(
     """The field of a user's [N, 3] arrays, and the map from their frame into the field's."""
     count = len(points) if hasattr(points, "__len__") else 0
     budget.require(_SORTING_BYTES * count, f"A cloud of {count:,} points", "Lower data.num_points")
-    points, normals, colors, frame = to_working_frame(points, normals, colors, device, sensors, settings, budget)
-    return KernelField(points, normals, colors, settings), frame
+    cloud = to_working_frame(points, normals, colors, device, sensors, settings, budget)
+    field = KernelField(cloud.points, cloud.normals, cloud.colors, settings)
+    field.has_fitted_normals = cloud.has_fitted_normals
+    return field, cloud.frame
 
 
 def mesh_kernel_field(field: KernelField, frame: Similarity, settings: MeshingSettings, budget: MemoryBudget) -> Mesh:

@@ -28,8 +28,8 @@ def samples(solid, count, noise=0.0):
 
 def repaired(points, normals=None, sensors=None, device="cpu"):
     """The rows that are kept, and their normals."""
-    working, normals, _, frame = to_working_frame(points, normals, None, torch.device(device), sensors)
-    return KDTree(points).query(frame.inverse()(working.cpu().numpy()))[1], normals.cpu().numpy()
+    cloud = to_working_frame(points, normals, None, torch.device(device), sensors)
+    return KDTree(points).query(cloud.frame.inverse()(cloud.points.cpu().numpy()))[1], cloud.normals.cpu().numpy()
 
 
 def share_outward(points, truth, *arguments, **keywords):
@@ -119,6 +119,12 @@ def test_vectors_that_are_no_normals_are_replaced(vectors):
     }
     rows, normals = repaired(points, wrong[vectors])
     assert np.vecdot(normals, truth[rows]).min() > 0.9
+
+
+def test_only_normals_that_were_estimated_count_as_fitted():
+    points, truth = shapes.torus(1000)
+    for normals, are_fitted in [(None, True), (abs(truth), True), (truth, False), (truth * points[:, :1], False)]:
+        assert to_working_frame(points, normals, None, torch.device("cpu")).has_fitted_normals == are_fitted
 
 
 def test_normals_without_negative_parts_are_wrong_on_a_box_and_right_on_its_corner():

@@ -164,7 +164,7 @@ FEATURES = (
     _on_file("Read an OFF mesh", "mesh.off", _off, _TEXT, "faces"),
     _on_file("Write a PLY mesh", "mesh.npz", _mesh_arrays, _BINARY, "faces", _READ + "data.save('mesh.ply')"),
     _on_file("Write an OBJ mesh", "mesh.npz", _mesh_arrays, _TEXT, "faces", _READ + "data.save('mesh.obj')"),
-    Feature("Cloud to mesh (the sweep has two jobs)", "points", 10_000, 500_000, _cloud_to_mesh),
+    Feature("Cloud to mesh (the sweep has two jobs)", "points", 10_000, 300_000, _cloud_to_mesh),
     _on_file("Cloud without normals to mesh", "bare.ply", partial(_bare_cloud, 0), 200_000, code=_RECONSTRUCT),
     _on_file("The same with 1 % outliers", "outliers.ply", partial(_bare_cloud, 0.01), 200_000, code=_RECONSTRUCT),
     Feature("Cloud of 100K points to a finer mesh", "vertices", 10_000, 500_000, _finer_mesh),

@@ -46,7 +46,7 @@ class KernelFieldMethod(Method, FieldSettings):
             raise ReconError("It holds photos, but model=kernel_field needs points. Use model=cvt.")
         learnt = _learnt_state(self.weights) if self.weights else {}
         field, frame = kernel_field_of(data.points, data.normals, data.colors, self, device, budget, data.sensors)
-        field.has_fitted_normals = self.fitted_normals or data.normals is None or not data.normals[::97].any()
+        field.has_fitted_normals |= self.fitted_normals
         if self.learn or _corrector_shapes(learnt):
             field.corrector = self._corrector(device)
         if _corrector_shapes(learnt) not in ({}, _corrector_shapes(field.state_dict())):

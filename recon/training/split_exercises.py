@@ -81,8 +81,8 @@ class SplitExercises:
         cloud = DataSource(path=path).load(self._seed)
         if not isinstance(cloud, PointCloud):
             raise ReconError("It holds photos, not a shape.")
-        points, normals, _, frame = to_working_frame(cloud.points, cloud.normals, None, self._device)
-        return PointCloud(frame.inverse()(points.cpu().numpy()), normals.cpu().numpy())
+        working = to_working_frame(cloud.points, cloud.normals, None, self._device)
+        return PointCloud(working.frame.inverse()(working.points.cpu().numpy()), working.normals.cpu().numpy())
 
     def _sample(self, path: Path, rng: np.random.Generator) -> _Shape:
         cloud = self._cloud(path)
@@ -90,9 +90,9 @@ class SplitExercises:
         truth, given = cloud[rows[:num_targets]], cloud[rows[num_targets:][: self._split.num_points]]
         noise = self._split.noise * np.ptp(given.points, axis=0).max()
         trusting = FieldSettings(repair_normals=False, remove_outliers=False)
-        arrays = (rng.normal(given.points, noise), given.normals, None)
-        inputs, normals, _, frame = to_working_frame(*arrays, self._device, settings=trusting)
-        field = KernelField(inputs, normals, None, self._settings)
+        noisy = rng.normal(given.points, noise)
+        inputs = to_working_frame(noisy, given.normals, None, self._device, settings=trusting)
+        field, frame = KernelField(inputs.points, inputs.normals, None, self._settings), inputs.frame
 
         def tensor(array: np.ndarray | None) -> Tensor:
             return torch.as_tensor(array, dtype=torch.float32, device=self._device)

@@ -11,7 +11,8 @@ CELL = 1.1 / 64
 
 
 def field_of(points, normals, device="cpu", **settings):
-    return KernelField(*to_working_frame(points, normals, None, torch.device(device))[:3], FieldSettings(**settings))
+    cloud = to_working_frame(points, normals, None, torch.device(device))
+    return KernelField(cloud.points, cloud.normals, None, FieldSettings(**settings))
 
 
 def test_the_papers_field_with_all_points_is_one_global_ridge_solve(device):

@@ -1,6 +1,7 @@
 """From a user's arrays to checked, sorted and oriented points in the working frame."""
 
 import logging
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,23 @@ log = logging.getLogger(__name__)
 _FEW_WITHOUT_NORMALS = 0.01  # Up to this share, their points are not worth estimating normals for.
 
 
+@dataclass(frozen=True)
+class WorkingCloud:
+    """The usable points of an input, in Hilbert order.
+
+    Attributes:
+        points, normals, colors: [N, 3] float32 points, their outward unit normals, and their uint8 colours.
+        frame: The map into the working frame, where the bounding box is centred and has a longest side of 1.
+        has_fitted_normals: Whether most normals had to be estimated from the points.
+    """
+
+    points: Tensor
+    normals: Tensor
+    colors: Tensor | None
+    frame: Similarity
+    has_fitted_normals: bool
+
+
 def to_working_frame(
     points: Any,
     normals: Any,
@@ -30,13 +48,8 @@ def to_working_frame(
     sensors: Any = None,
     settings: FieldSettings | None = None,
     budget: MemoryBudget | None = None,
-) -> tuple[Tensor, Tensor, Tensor | None, Similarity]:
-    """Check, normalise, sort and repair a user's [N, 3] arrays, of NumPy or torch. All but the points may be None.
-
-    Returns:
-        The usable points, their outward unit normals and their uint8 colours, on `device` and in Hilbert order; and
-        the map into the working frame, where the bounding box is centred and has a longest side of 1.
-    """
+) -> WorkingCloud:
+    """Check, normalise, sort and repair a user's [N, 3] arrays, of NumPy or torch. All but the points may be None."""
     settings, budget = settings or FieldSettings(), budget or MemoryBudget.on(device, None)
     points = _as_rows(points, "points")
     if len(points) > MAX_POINTS:
@@ -60,11 +73,13 @@ def to_working_frame(
 
     if normals is not None and lengths is not None:
         normals = normals.index_select(0, rows).div_(lengths[rows, None]).nan_to_num_(0, 0, 0)
+    given = normals
     if normals is None or settings.repair_normals or not normals.any(1).all():
         origin = torch.tensor(frame.translation, dtype=torch.float64, device=device)
         sensors = None if sensors is None else (origin + frame.scale * sensors[rows].double()).float()
         normals = outward_normals(working, normals, sensors, origin.float(), budget)
-    return working, normals, None if colors is None else colors.index_select(0, rows), frame
+    are_fitted = given is None or (given[::97].abs() != normals[::97].abs()).any(1).float().mean().item() > 0.5
+    return WorkingCloud(working, normals, None if colors is None else colors.index_select(0, rows), frame, are_fitted)
 
 
 def _placed(points: Tensor, rows: Tensor | None, device: torch.device) -> tuple[Tensor, Tensor, Similarity]:

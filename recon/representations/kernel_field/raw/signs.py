@@ -16,7 +16,7 @@ _NEARLY_ALL = 0.97
 
 
 def are_askew(points: Tensor, normals: Tensor) -> bool:
-    """Whether [N, 3] vectors do not stand across the surface, such as a placeholder, or normals with a mirrored axis."""
+    """Whether [N, 3] vectors do not stand across the surface: a placeholder, say, or normals with a mirrored axis."""
     points, normals = _thinned(points, normals)
     rows = nearest(points, points, 10)[1]
     flat = (fit_planes(points, rows).roughness < 0.2).nonzero()[:, 0]
