@@ -10,6 +10,8 @@ from recon.files import write_whole
 
 # Float32 is used while its rounding stays below this share of the longest side.
 _FLOAT32_TOLERANCE = 2.5e-7
+_DTYPES = {"double": "<f8", "float": "<f4", "int": "<i4", "uchar": "u1"}
+_BLOCK_SIZE = 2**15
 
 
 def write_geometry(
@@ -63,18 +65,18 @@ def _write_ply(
         groups.append(("red green blue", colors, "uchar"))
     if deviations is not None:
         groups.append(("deviation", deviations[:, None], "float"))
-    dtypes = {"double": "<f8", "float": "<f4", "uchar": "u1"}
-    rows = np.empty(len(vertices), [(names, dtypes[kind], values.shape[1:]) for names, values, kind in groups])
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(vertices)}"]
-    for names, values, kind in groups:
-        rows[names] = values
-        header += [f"property {kind} {name}" for name in names.split()]
-    body = [rows]
+    header += [f"property {kind} {name}" for names, _, kind in groups for name in names.split()]
     if faces is not None:
-        triangles = np.empty(len(faces), [("count", "u1"), ("corners", "<i4", 3)])
-        triangles["count"], triangles["corners"] = 3, faces
         header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
-        body.append(triangles)
     file.write("\n".join([*header, "end_header\n"]).encode())
-    for block in body:
-        file.write(block.data)
+    _write_rows(file, [(values, kind) for _, values, kind in groups])
+    if faces is not None:
+        _write_rows(file, [(np.broadcast_to(3, (len(faces), 1)), "uchar"), (faces, "int")])
+
+
+def _write_rows(file: BinaryIO, groups: list[tuple[np.ndarray, str]]) -> None:
+    """Write [N, C] arrays side by side, each in its PLY type, and without copying them whole."""
+    for start in range(0, len(groups[0][0]), _BLOCK_SIZE):
+        blocks = [np.ascontiguousarray(values[start : start + _BLOCK_SIZE], _DTYPES[kind]) for values, kind in groups]
+        file.write(np.hstack([block.view(np.uint8) for block in blocks]).data)
