@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from cuda_ops.lanes import decay, lowest, total
-from cuda_ops.runtime import Floats, Floats2, Floats3, Ints2, Static, kernel, simd_kernel
+from cuda_ops.pixels import flat, load, store
+from cuda_ops.runtime import Array, Floats, Floats2, Ints, Ints2, Static, Value, simd_kernel
 from cuda_ops.scattering import add_to, item_of, plan_scatter, sum_copies
 
 
@@ -19,7 +20,7 @@ class Stencil:
     Attributes:
         neighbors: [N, K] int32.
         weights: [N, K] that give the smoothed value.
-        slopes: [N, 3, K] that give its gradient.
+        slopes: [3, N, K] that give its gradient.
     """
 
     neighbors: Tensor
@@ -35,8 +36,10 @@ def _weigh(
     width: qd.f32,
     exact: qd.i32,
     size: Static,
-    weights: Floats2,
-    slopes: Floats3,
+    weights: Floats,
+    along_x: Floats,
+    along_y: Floats,
+    along_z: Floats,
 ) -> None:
     for site in range(sites.shape[0]):
         rows = [neighbors[site, k] for k in range(size)]
@@ -59,15 +62,9 @@ def _weigh(
             gx, gy, gz = (a * gx + b * gy + c * gz), (b * gx + d * gy + e * gz), (c * gx + e * gy + f * gz)
             gx, gy, gz = gx * scale, gy * scale, gz * scale
             w = w - (mean_x * gx + mean_y * gy + mean_z * gz)
-        gx, gy, gz = gx * unit, gy * unit, gz * unit
-        for k in qd.static(range(size)):
-            weights[site, k] = w[k]
-        for k in qd.static(range(size)):
-            slopes[site, 0, k] = gx[k]
-        for k in qd.static(range(size)):
-            slopes[site, 1, k] = gy[k]
-        for k in qd.static(range(size)):
-            slopes[site, 2, k] = gz[k]
+        store(weights, size * site, w)
+        for k in qd.static(range(3)):
+            store((along_x, along_y, along_z)[k], size * site, unit * (gx, gy, gz)[k])
 
 
 def gaussian_stencil(sites: Tensor, volumes: Tensor, neighbors: Tensor, width: float, exact: bool) -> Stencil:
@@ -81,35 +78,46 @@ def gaussian_stencil(sites: Tensor, volumes: Tensor, neighbors: Tensor, width: f
         exact: Correct the weights so that a linear field keeps its value and gradient, however uneven the sites.
     """
     neighbors, size = neighbors.contiguous(), neighbors.shape[1]
-    weights, slopes = sites.new_empty(len(sites), size), sites.new_empty(len(sites), 3, size)
-    _weigh(sites.contiguous(), volumes.contiguous(), neighbors, width, exact, size, weights, slopes)
+    weights, slopes = sites.new_empty(len(sites), size), sites.new_empty(3, len(sites), size)
+    _weigh(sites.contiguous(), volumes.contiguous(), neighbors, width, exact, size, flat(weights), *slopes.flatten(1))
     return Stencil(neighbors, weights, slopes)
 
 
-@kernel
+@simd_kernel
 def _planes(
-    neighbors: Ints2, weights: Floats2, slopes: Floats3, size: Static, raw: Floats, smooth: Floats, planes: Floats2
+    neighbors: Ints,
+    weights: Floats,
+    along_x: Floats,
+    along_y: Floats,
+    along_z: Floats,
+    size: Static,
+    raw: Floats,
+    smooth: Floats,
+    planes: Floats,
 ) -> None:
     for site in range(raw.shape[0]):
-        value = 0.0
-        for k in qd.static(range(size)):
-            value = value + weights[site, k] * raw[neighbors[site, k]]
-        smooth[site] = value
+        rows = load(neighbors, size * site, size)
+        smooth[site] = total(load(weights, size * site, size) * qd.Vector([raw[rows[k]] for k in range(size)]))
     for site in range(raw.shape[0]):
-        gradient = qd.math.vec3(0.0)
-        for k in qd.static(range(size)):
-            rise = smooth[neighbors[site, k]] - smooth[site]  # The slopes sum to zero, and this keeps precision.
-            gradient = gradient + rise * qd.Vector([slopes[site, axis, k] for axis in range(3)])
-        for axis in qd.static(range(3)):
-            planes[site, axis] = gradient[axis]
-        planes[site, 3] = smooth[site]
+        rows, own = load(neighbors, size * site, size), smooth[site]
+        rises = qd.Vector([smooth[rows[k]] for k in range(size)]) - own  # The slopes sum to 0. This keeps precision.
+        x, y, z = [total(rises * load(slopes, size * site, size)) for slopes in (along_x, along_y, along_z)]
+        store(planes, 4 * site, qd.Vector([x, y, z, own]))
 
 
-@kernel
+@qd.func
+def _spread(copies: Array, thread: qd.i32, rows: Value, shares: Value, has_copy: Static) -> None:
+    for k in qd.static(range(rows.n)):
+        add_to(copies, thread, rows[k], shares[k], has_copy)
+
+
+@simd_kernel
 def _planes_backward(
-    neighbors: Ints2,
-    weights: Floats2,
-    slopes: Floats3,
+    neighbors: Ints,
+    weights: Floats,
+    along_x: Floats,
+    along_y: Floats,
+    along_z: Floats,
     size: Static,
     grad_planes: Floats2,
     grad_raw: Floats2,
@@ -122,29 +130,33 @@ def _planes_backward(
     for thread in range(threads):
         for turn in range(turns):
             site = item_of(thread, turn, threads, has_copy)
-            if site < neighbors.shape[0]:
-                x, y, z = grad_planes[site, 0], grad_planes[site, 1], grad_planes[site, 2]
-                for k in qd.static(range(size)):
-                    share = x * slopes[site, 0, k] + y * slopes[site, 1, k] + z * slopes[site, 2, k]
-                    add_to(grad_smooth, thread, neighbors[site, k], share, has_copy)
+            if site < grad_planes.shape[0]:
+                x, y, z = [load(slopes, size * site, size) for slopes in (along_x, along_y, along_z)]
+                shares = x * grad_planes[site, 0] + y * grad_planes[site, 1] + z * grad_planes[site, 2]
+                _spread(grad_smooth, thread, load(neighbors, size * site, size), shares, has_copy)
     qd.loop_config(block_dim=1 if has_copy else 128)
     for thread in range(threads):
         for turn in range(turns):
             site = item_of(thread, turn, threads, has_copy)
-            if site < neighbors.shape[0]:
+            if site < grad_planes.shape[0]:
                 grad = grad_planes[site, 3]
                 for copy in range(grad_smooth.shape[0]):
                     grad = grad + grad_smooth[copy, site]
-                for k in qd.static(range(size)):
-                    add_to(grad_raw, thread, neighbors[site, k], grad * weights[site, k], has_copy)
+                shares = grad * load(weights, size * site, size)
+                _spread(grad_raw, thread, load(neighbors, size * site, size), shares, has_copy)
 
 
 class _Planes(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, raw: Tensor, stencil: Stencil) -> Tensor:
-        ctx.arrays = (stencil.neighbors, stencil.weights, stencil.slopes, stencil.neighbors.shape[1])
+        ctx.arrays = (
+            flat(stencil.neighbors),
+            flat(stencil.weights),
+            *stencil.slopes.flatten(1),
+            stencil.neighbors.shape[1],
+        )
         planes = raw.new_empty(len(raw), 4)
-        _planes(*ctx.arrays, raw, torch.empty_like(raw), planes)
+        _planes(*ctx.arrays, raw, torch.empty_like(raw), flat(planes))
         return planes
 
     @staticmethod

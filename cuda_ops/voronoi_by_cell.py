@@ -16,7 +16,13 @@ from cuda_ops.runtime import Floats, Floats2, Ints, Ints2, Static, kernel, simd_
 from cuda_ops.voronoi_rays import box_interval, cell_interval, sphere_gap, transparency
 
 _TILE_SIDE = 32
-_USUAL_DEPTH = 16  # Hits a pixel that a tile has room for at first. With more, the image is walked twice.
+_FIRST_ROOM = 2**26  # Notes, for all tiles. Unused ones take no memory; too few mean a second walk.
+
+
+@qd.func
+def _place(tile: qd.i32, slot: qd.i32, num_tiles: qd.i32) -> qd.i32:
+    """Where a note's four numbers start. The tiles take turns at pages of 256 notes, so the unused ones come last."""
+    return 4 * (((slot >> 8) * num_tiles + tile) << 8 | slot & 255)
 
 
 @simd_kernel
@@ -39,7 +45,8 @@ def _note_hits(
     min_transmittance: qd.f32,
     lights: Floats,
     counts: Ints,
-    notes: Ints2,
+    room: qd.i32,
+    notes: Ints,
     num_notes: Ints,
 ) -> None:
     """A note is a pixel, a cell, and the bits of the entry and the exit. A full tile goes on counting them."""
@@ -77,10 +84,11 @@ def _note_hits(
                         lane = lowest_bit(members)
                         members, pixel = members & members - 1, (row + (lane >> 2)) * width + column + (lane & 3)
                         lights[corner + (lane >> 2) * stride + (lane & 3)] = light[lane] * passed[lane]
-                        slot, counts[pixel] = qd.min(noted, (notes.shape[1] >> 2) - 1) << 2, counts[pixel] + 1
-                        notes[tile, slot], notes[tile, slot + 1], noted = pixel, cell, noted + 1
-                        notes[tile, slot + 2] = qd.bit_cast(entry[lane], qd.i32)
-                        notes[tile, slot + 3] = qd.bit_cast(leaving[lane], qd.i32)
+                        depths = [qd.bit_cast(depth[lane], qd.i32) for depth in (entry, leaving)]
+                        place = _place(tile, qd.min(noted, room - 1), num_notes.shape[0])
+                        for k in qd.static(range(4)):
+                            notes[place + k] = (pixel, cell, depths[0], depths[1])[k]
+                        counts[pixel], noted = counts[pixel] + 1, noted + 1
                 is_last = column + 4 >= end_column
                 column, row = qd.select(is_last, first_column, column + 4), qd.select(is_last, row + 4, row)
         num_notes[tile] = noted
@@ -88,12 +96,13 @@ def _note_hits(
 
 @kernel
 def _sort_notes(
-    notes: Ints2, num_notes: Ints, next_hits: Ints, cells: Ints, entries: Floats, exits: Floats, is_met: Ints
+    notes: Ints, num_notes: Ints, next_hits: Ints, cells: Ints, entries: Floats, exits: Floats, is_met: Ints
 ) -> None:
     qd.loop_config(block_dim=1)
     for tile in range(num_notes.shape[0]):
         for slot in range(num_notes[tile]):
-            pixel, cell, entry, leaving = [notes[tile, 4 * slot + k] for k in range(4)]
+            place = _place(tile, slot, num_notes.shape[0])
+            pixel, cell, entry, leaving = [notes[place + k] for k in range(4)]
             hit = next_hits[pixel]
             next_hits[pixel], is_met[cell], cells[hit] = hit + 1, 1, cell
             entries[hit], exits[hit] = qd.bit_cast(entry, qd.f32), qd.bit_cast(leaving, qd.f32)
@@ -105,13 +114,16 @@ def find_hits(
     """`cells` and `absorption` are as the kernels take them. See `bin_cells` for the rest."""
     lists, camera = bin_cells(spans, order, size, _TILE_SIDE), cells[4]
     scene = *cells, spans, _TILE_SIDE, lists.columns, lists.starts, lists.cells, *size, *absorption
-    num_notes, room = spans.new_empty(len(lists.starts) - 1), _USUAL_DEPTH * _TILE_SIDE**2
-    while True:
+    num_notes = spans.new_empty(len(lists.starts) - 1)
+    room, needed = 0, min(_FIRST_ROOM // len(num_notes), 128 * _TILE_SIDE**2)
+    while room < needed:
+        room = -(-needed // 256) * 256
+        if 4 * room * len(num_notes) >= 2**31:
+            raise ValueError(f"{needed} hits in a tile overflow 32-bit indices; render fewer pixels")
         lights, counts = camera.new_zeros(len(num_notes) * (_TILE_SIDE + 4) ** 2), spans.new_zeros(size[0] * size[1])
-        notes = spans.new_empty(len(num_notes), 4 * room)
-        _note_hits(*scene, lights, counts, notes, num_notes)
-        if 4 * (room := int(num_notes.max())) <= notes.shape[1]:
-            break
+        notes = spans.new_empty(4 * room * len(num_notes))
+        _note_hits(*scene, lights, counts, room, notes, num_notes)
+        needed = int(num_notes.max())
     starts = running_total(counts)
     num_hits, is_met = int(starts[-1]), spans.new_zeros(len(spans))
     found = spans.new_empty(num_hits), camera.new_empty(num_hits), camera.new_empty(num_hits)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
 from cuda_ops.binning import bin_cells
-from cuda_ops.blending import Hits, blend, composite
+from cuda_ops.blending import Hits, blend, composite, spread
 from cuda_ops.developing import develop
 from cuda_ops.hilbert import hilbert_order
 from cuda_ops.light_probes import decoder_inputs
@@ -77,13 +77,15 @@ def test_compositing_and_blending_match_their_twins(device):
         return torch.cat([twin.blend(hits.starts, hits.cells, weights, values), transmittance[:, None]], -1)
 
     assert_same_with_gradients(ours, plain, [opacities, torch.randn(9, 3)], device, tolerance=1e-5)
+    image, shares = torch.rand(5, 7, 2), torch.rand(len(hits.cells))
+    expected = torch.zeros(9, 2).index_add(0, hits.cells, shares[:, None] * image.view(-1, 2)[hits.rays])
+    torch.testing.assert_close(spread(moved(hits, device), shares.to(device), image.to(device)).cpu(), expected)
 
 
-@pytest.mark.parametrize("camera", [CAMERA, INSIDE], ids=["outside", "inside"])
+@pytest.mark.parametrize("camera", [CAMERA.resized((37, 9)), INSIDE.resized((9, 37))], ids=["outside", "inside"])
 @pytest.mark.parametrize(("sharpness", "reciprocal"), [(5.0, True), (60.0, False)])
 def test_the_rasterizer_finds_the_hits_of_a_search_through_all_cells(device, camera, sharpness, reciprocal):
     voronoi, planes = ball(device)
-    camera = camera.resized((37, 34))  # More than one tile each way.
     hits = rasterize_cells(voronoi, planes.to(device), packed(camera, device), camera.size, sharpness, reciprocal)
     hits, sites = moved(hits, "cpu"), voronoi.sites.cpu().double()
     entries, exits = twin.cell_intervals(camera, sites, BOX.double())
@@ -105,7 +107,7 @@ def test_a_tile_without_room_for_its_hits_is_walked_again(monkeypatch):
     voronoi, planes = ball("cpu")
     camera = CAMERA.resized((40, 32))
     roomy = rasterize_cells(voronoi, planes, packed(camera, "cpu"), camera.size, 5.0, True)
-    monkeypatch.setattr("cuda_ops.voronoi_by_cell._USUAL_DEPTH", 1)
+    monkeypatch.setattr("cuda_ops.voronoi_by_cell._FIRST_ROOM", 600)
     tight = rasterize_cells(voronoi, planes, packed(camera, "cpu"), camera.size, 5.0, True)
     assert len(roomy.cells) > 2 * 32**2
     torch.testing.assert_close(vars(tight), vars(roomy), atol=0, rtol=0)
