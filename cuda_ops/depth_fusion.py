@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cuda_ops.lanes import total
-from cuda_ops.pinhole import camera_center, numbered_ray
+from cuda_ops.pinhole import camera_center, numbered_ray, to_camera_lanes
 from cuda_ops.pixels import bilinear, flat, inside, load, store
 from cuda_ops.runtime import Floats, Ints, Ints2, Longs, Static, kernel, packets, simd_kernel
 from cuda_ops.sparse_grid import SparseGrid, corner_rows, node_at, packed
@@ -50,20 +50,13 @@ def _integrate(
 ) -> None:
     for packet in range(count):
         first = packet * lanes
-        key = keys[first >> 6]
-        dx = qd.f32(4 * (key // (1280 * 1280)) + (first >> 4 & 3)) - camera[9]
-        dy = qd.Vector([float(lane // 4) for lane in range(lanes)]) + (
-            qd.f32(4 * (key // 1280 % 1280) + (first >> 2 & 3)) - camera[10]
-        )
-        dz = qd.Vector([float(lane % 4) for lane in range(lanes)]) + (
-            qd.f32(4 * (key % 1280) + (first & 3)) - camera[11]
-        )
-        z = camera[6] * dx + camera[7] * dy + camera[8] * dz
+        node = node_at(keys, first)  # The lanes are a brick's nodes of one x.
+        dx, dy, dz = [qd.f32(node[axis]) - camera[9 + axis] for axis in range(3)]
+        dy_lanes = qd.Vector([float(lane // 4) for lane in range(lanes)]) + dy
+        dz_lanes = qd.Vector([float(lane % 4) for lane in range(lanes)]) + dz
+        across, down, z = to_camera_lanes(camera, (dx, dy_lanes, dz_lanes))
         per_z = 1 / qd.max(z, 1e-3)
-        x, y = (
-            (camera[0] * dx + camera[1] * dy + camera[2] * dz) * per_z,
-            (camera[3] * dx + camera[4] * dy + camera[5] * dz) * per_z,
-        )
+        x, y = across * per_z, down * per_z
         u, v = x * camera[12] + (camera[14] - 0.5), y * camera[13] + (camera[15] - 0.5)
         seen = qd.select(z > 1e-3, inside(u, v, width, height), 0.0)
         if total(seen) > 0:

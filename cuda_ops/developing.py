@@ -119,10 +119,8 @@ class _Develop(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_color: Tensor) -> tuple[Tensor | None, ...]:
         radiance, transmittance, environment, curves, _ = saved = ctx.saved_tensors
-        grads, plan = (
-            (torch.zeros_like(radiance), torch.zeros_like(transmittance)),
-            plan_scatter(len(radiance), environment),
-        )
+        grads = torch.zeros_like(radiance), torch.zeros_like(transmittance)
+        plan = plan_scatter(len(radiance), environment)
         grad_curves = curves.new_zeros(len(plan[0]), 256 * curves.numel())
         _develop_backward(*saved, ctx.width, grad_color.contiguous(), *grads, grad_curves, *plan)
         return None, *grads, sum_copies(plan[0], environment), grad_curves.view(-1, *curves.shape).sum(dim=0), None

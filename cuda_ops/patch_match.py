@@ -4,6 +4,7 @@ A pixel's plane is its inverse z-depth and that value's two slopes, per pixel to
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import quadrants as qd
 import torch
@@ -54,7 +55,8 @@ def _improve(
     moves: Floats2,
     noise: Floats,
     epsilon: qd.f32,
-    limits: Floats,
+    max_tilt: qd.f32,
+    least_gain: qd.f32,
     reach: qd.i32,
     radius: Static,
     width: qd.i32,
@@ -123,8 +125,8 @@ def _improve(
                     highest, second = qd.max(highest, zncc), qd.max(second, qd.min(highest, zncc))
                 # Where only one neighbour frames the point, its word counts.
                 score = qd.select(second > -1, 0.5 * (highest + qd.max(second, highest - 0.3)), highest - 0.2)
-                room = qd.min(w, limits[0] * limits[0] * per_tangent * per_tangent - a * a - b * b)
-                gain = qd.select(room > 0, score - best - limits[1], -1.0)
+                room = qd.min(w, max_tilt * max_tilt * per_tangent * per_tangent - a * a - b * b)
+                gain = qd.select(room > 0, score - best - least_gain, -1.0)
                 best, best_w = qd.select(gain > 0, score, best), qd.select(gain > 0, w, best_w)
                 best_a, best_b = qd.select(gain > 0, a, best_a), qd.select(gain > 0, b, best_b)
         store(results, first, best_w)
@@ -147,7 +149,7 @@ class PatchMatcher:
     def __init__(
         self, gray: Tensor, wanted: Tensor, neighbors: Sequence[Tensor], pairs: Sequence[Tensor], epsilon: float
     ) -> None:
-        starts = torch.tensor([0, *(quads.numel() for quads in neighbors)]).cumsum(0).tolist()
+        starts = accumulate((quads.numel() for quads in neighbors), initial=0)
         images = [[start, *quads.shape[::-1]] for start, quads in zip(starts, neighbors, strict=False)]
         self._wanted, self._epsilon = wanted, epsilon * 255**2
         self._photos = (
@@ -170,8 +172,8 @@ class PatchMatcher:
         Returns:
             The [3, H, W] best planes, and their [H, W] scores: the mean ZNCC with the two neighbours that agree best.
         """
-        results, limits = planes.new_empty(4, *planes.shape[1:]), planes.new_tensor([MAX_TILT, LEAST_GAIN])
-        search = flat(_padded(planes)), moves, noise, self._epsilon, limits, REACH, RADIUS
+        results = planes.new_empty(4, *planes.shape[1:])
+        search = flat(_padded(planes)), moves, noise, self._epsilon, MAX_TILT, LEAST_GAIN, REACH, RADIUS
         _improve(*self._photos, *search, *pixel_packets(self._wanted), flat(results))
         return results[:3], results[3]
 

@@ -10,7 +10,7 @@ from cuda_ops.runtime import Array, Value
 
 def upload(numbers: np.ndarray, device: torch.device) -> Tensor:
     """As float32. Unlike `new_tensor`, this does not make the host wait for a GPU's queue to drain."""
-    return torch.tensor(numbers, dtype=torch.float32).to(device, non_blocking=True)
+    return torch.from_numpy(numbers.astype(np.float32)).to(device, non_blocking=True)
 
 
 def pack_camera(rotation: np.ndarray, center: np.ndarray, intrinsics: np.ndarray, device: torch.device) -> Tensor:

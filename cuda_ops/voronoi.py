@@ -17,7 +17,6 @@ from cuda_ops.missed_sites import missed_sites
 
 NUM_NEAREST = 32
 MAX_DEGREE = 32
-_NUM_CANDIDATES = 32
 _SEARCH_MARGIN = 1.07  # Room for the sites to move before the next search.
 # A retry costs the cube of a cell's faces, so a cell with more than this is left as it is.
 _MAX_RETRIED_DEGREE = 128
@@ -107,11 +106,11 @@ def tessellate(
         return _retry_pairs(faces, candidates, *missed_sites(sites, boxes, faces, centers, reaches))
 
     pairs = []
-    step = _cells_at_once(sites.device, _NUM_CANDIDATES)
+    step = _cells_at_once(sites.device, NUM_NEAREST)
     for start in range(0, count, step):
         rows = range(start, min(start + step, count))
-        candidates, reaches = nearest_sites(sites, boxes, centers, hints, rows, _NUM_CANDIDATES)
-        voronoi.nearest[start : rows.stop] = candidates[:, :NUM_NEAREST]
+        candidates, reaches = nearest_sites(sites, boxes, centers, hints, rows, NUM_NEAREST)
+        voronoi.nearest[start : rows.stop] = candidates[:, :-1]
         torch.mul(reaches, _SEARCH_MARGIN, out=voronoi.search_radii[start : rows.stop])
         pairs += cut(candidates, reaches)
     for _ in range(_MAX_RETRIES):

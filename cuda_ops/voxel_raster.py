@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cuda_ops.binning import read_ahead
-from cuda_ops.lanes import four_totals, lowest, smaller, total
+from cuda_ops.lanes import any_negative, four_totals, lowest, smaller, total
 from cuda_ops.pinhole import pixel_ray
 from cuda_ops.pixels import flat
 from cuda_ops.runtime import Array, Floats, Floats2, Ints, Static, Value, packets, simd_kernel
@@ -21,7 +21,6 @@ from cuda_ops.scattering import add_run_to, item_of, plan_scatter, sum_copies
 from cuda_ops.voxel_leaves import LeavesInView
 from cuda_ops.voxel_rays import (
     add_to_factors,
-    any_positive,
     inward_normal,
     load_box,
     load_color_and_level,
@@ -165,7 +164,7 @@ def _forward(
             leaf = cells[first + position]
             box = load_box(rows, leaf)
             entry, exit = slab(box, per_x, per_y, per_z, near)
-            if any_positive(smaller(exit, horizon) - entry):
+            if any_negative(entry - smaller(exit, horizon)):
                 chord = qd.max(smaller(exit, horizon) - entry, 0.0)
                 entry = qd.select(chord > 0, entry, 0.0)
                 field, shade = load_field(rows, leaf), load_color_and_level(rows, leaf)
@@ -210,7 +209,7 @@ def _forward(
                 last = qd.select(opacity > 0, qd.f32(num_met), last)
                 light = light * (1 - opacity)
                 horizon = qd.select(light >= 1e-4, horizon, 0.0)
-                if not any_positive(horizon):
+                if not any_negative(-1.0 * horizon):
                     break
 
         for c in qd.static(range(3)):
@@ -263,12 +262,8 @@ def _backward(
             if packet < count and num_entries > 0:
                 x, y, z, in_image = _pixels(column, row, width, height, camera, lanes)
                 pixels = _indices(column, row, width, height, lanes)
-                per_x, per_y, per_z, length = (
-                    reciprocal(x),
-                    reciprocal(y),
-                    reciprocal(z),
-                    qd.sqrt(x * x + y * y + z * z),
-                )
+                per_x, per_y, per_z = reciprocal(x), reciprocal(y), reciprocal(z)
+                length = qd.sqrt(x * x + y * y + z * z)
                 by_red, by_green = _read(grad_color, pixels, 3, 0), _read(grad_color, pixels, 3, 1)
                 by_blue, by_depth = _read(grad_color, pixels, 3, 2), _read(grad_depth, pixels, 1, 0)
                 by_nx, by_ny = _read(grad_normal, pixels, 3, 0), _read(grad_normal, pixels, 3, 1)

@@ -2,7 +2,7 @@
 
 import quadrants as qd
 
-from cuda_ops.lanes import decay, larger, lowest, smaller
+from cuda_ops.lanes import decay, larger, smaller
 from cuda_ops.pixels import load
 from cuda_ops.runtime import Array, Static, Value
 
@@ -20,11 +20,6 @@ def slab(box: Value, per_x: Value, per_y: Value, per_z: Value, near: qd.f32) -> 
     x1, y1, z1 = (box[0] + box[3]) * per_x, (box[1] + box[3]) * per_y, (box[2] + box[3]) * per_z
     entry = larger(larger(smaller(x0, x1), smaller(y0, y1)), larger(smaller(z0, z1), near))
     return entry, smaller(smaller(larger(x0, x1), larger(y0, y1)), larger(z0, z1))
-
-
-@qd.func
-def any_positive(values: Value) -> qd.i32:
-    return lowest(-1.0 * values) < 0
 
 
 @qd.func

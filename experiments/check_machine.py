@@ -45,8 +45,7 @@ def check_ops(backend: str, scratch: Path) -> dict[str, Any]:
     """Run every test that takes a device."""
     report = scratch / "report.xml"
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--backends={backend}", f"--junitxml={report}"]
-    tests = [f"tests/{name}" for name in ("cuda_ops", "losses", "meshing", "representations", "test_reconstruction.py")]
-    status = subprocess.run([*command, *tests, "-m", "on_device"], cwd=ROOT, check=False).returncode
+    status = subprocess.run([*command, "tests", "-m", "on_device"], cwd=ROOT, check=False).returncode
     cases = ElementTree.parse(report).iter("testcase") if report.exists() else []
     outcomes = {
         f"{case.get('classname')}.{case.get('name')}": next((part.tag for part in case), "passed") for case in cases

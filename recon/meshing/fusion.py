@@ -10,7 +10,7 @@ from torch import Tensor
 from cuda_ops.depth_fusion import finish_fusion, integrate, reserve_surface
 from cuda_ops.depth_normals import depth_normals
 from cuda_ops.marching_cubes import marching_cubes
-from cuda_ops.pinhole import pack_camera
+from cuda_ops.pinhole import pack_camera, upload
 from cuda_ops.sparse_grid import MAX_CELLS, SparseGrid
 from recon.errors import ReconError
 from recon.geometry import Bounds, Camera
@@ -47,7 +47,7 @@ class _DepthMaps:
 
     def _without_edges(self, camera: Camera, z_depth: Tensor) -> tuple[Tensor, Tensor]:
         columns, rows = camera.ray_slopes()
-        x, y = z_depth.new_tensor(columns), z_depth.new_tensor(rows)[:, None]
+        x, y = upload(columns, z_depth.device), upload(rows, z_depth.device)[:, None]
         nx, ny, nz = depth_normals(z_depth, camera.intrinsics).unbind(-1)
         facing = -(nx * x + ny * y + nz) * (x * x + y * y + 1).rsqrt()
         return z_depth * (facing > math.cos(math.radians(self._max_angle))), facing.half()
@@ -78,8 +78,9 @@ def _reserved(
 ) -> SparseGrid | None:
     """An empty grid around the surface, or None if that takes too many bricks."""
     grid, shape = SparseGrid(device), np.ceil((bounds.upper - bounds.lower) / cell).astype(np.int32)
+    sides = torch.from_numpy(shape).to(device)
     for camera, z_depth, _ in _in_cells(maps, bounds, cell):
-        reserve_surface(grid, torch.from_numpy(shape).to(device), camera, z_depth)
+        reserve_surface(grid, sides, camera, z_depth)
         if grid.num_bricks > most_bricks:
             return None
         work = f"Fusing depth at {shape.max()} cells a side"

@@ -1,11 +1,12 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 
-from recon.losses.photometric import mask_error, relative_squared_error, structural_dissimilarity
+from recon.losses.photometric import absolute_error, mask_error, relative_squared_error, structural_dissimilarity
 from tests.losses.predictions import prediction, view
 from tests.reference import image_losses as reference
 from tests.reference.gradients import assert_same_with_gradients
@@ -25,15 +26,21 @@ def step(device, colors, photos, masks):
 
 
 @pytest.mark.parametrize("masked", [True, False])
-def test_relative_squared_error_matches_twin(device, masked):
+@pytest.mark.parametrize(
+    ("loss", "plain"),
+    [
+        (partial(relative_squared_error, floor=0.05), partial(reference.relative_squared_error, floor=0.05)),
+        (absolute_error, lambda color, rgb, mask: ((color - rgb).abs().mean(-1) * mask).sum()),
+    ],
+)
+def test_color_errors_match_their_twins(device, masked, loss, plain):
     photos, masks = images(3), images() if masked else [None, None]
-
-    def twin(*colors):
-        weights = masks if masked else [torch.ones(1, 1)] * 2
-        return sum(map(reference.relative_squared_error, colors, photos, weights, [0.05] * 2)) / NUM_PIXELS
-
+    weights = masks if masked else [torch.ones(1, 1)] * 2
     assert_same_with_gradients(
-        lambda *colors: relative_squared_error(step(device, colors, photos, masks), floor=0.05), twin, images(3), device
+        lambda *colors: loss(step(device, colors, photos, masks)),
+        lambda *colors: sum(map(plain, colors, photos, weights)) / NUM_PIXELS,
+        images(3),
+        device,
     )
 
 
