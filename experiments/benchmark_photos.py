@@ -9,9 +9,7 @@ Results are added to OUTPUT/results.json, and all that it holds is drawn in OUTP
 
 import argparse
 import json
-import resource
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -19,14 +17,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from experiments.measuring import machine, timed
+from experiments.measuring import TRAIN, machine, process_cost
 from recon.data.geometry_files import read_geometry
 from recon.data.source import DataSource
 from recon.files import write_json
 from recon.geometry import PhotoScene
 from recon.training.scoring import DtuProtocol
 
-TRAIN = Path(__file__).resolve().parents[1] / "train.py"
 SERIES = {
     "cvt": ["model=cvt"],
     "sparse_voxels": ["model=sparse_voxels"],
@@ -40,16 +37,11 @@ def measure(
     command: list[str], result: Path, root: Path, scene: str, read: Callable[[Path], Any] = read_geometry
 ) -> dict[str, float]:
     """Time a process, then score the file that it wrote."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    _, seconds = timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cost = process_cost(*command)
     scorer = DtuProtocol(root=root, scene=scene, seed=0, figures=False).prepare(required=True)
     assert scorer is not None
     scores = scorer.score(read(result), result.parent)
-    cpu_seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return {"seconds": seconds, "cpu_seconds": cpu_seconds} | {
-        name: scores[name] for name in ("accuracy", "completeness", "chamfer")
-    }
+    return cost._asdict() | {name: scores[name] for name in ("accuracy", "completeness", "chamfer")}
 
 
 def measure_openmvs(programs: Path, root: Path, scene: str, folder: Path) -> dict[str, dict[str, float]]:
@@ -116,7 +108,7 @@ def main() -> None:
                 record(
                     scene,
                     name,
-                    {length: measure([sys.executable, str(TRAIN), *overrides], folder / "mesh.ply", root, scene)},
+                    {length: measure([sys.executable, TRAIN, *overrides], folder / "mesh.ply", root, scene)},
                 )
         if arguments.openmvs:
             record(scene, "OpenMVS", measure_openmvs(arguments.openmvs, root, scene, output / scene / "openmvs"))

@@ -1,6 +1,6 @@
 """Make a stand-in for a monocular prior from a scene's true mesh, for ablations where no network's weights can be had.
 
-    python experiments/degrade_depth.py SCENE MESH.ply FOLDER
+    python -m experiments.degrade_depth SCENE MESH.ply FOLDER
 
 Each photo's true disparity is rendered at a quarter of its size, bent, blurred, and given a factor and an offset of its
 own. Train on the result with `prior=folder prior.path=FOLDER prior.holds=disparity`.
@@ -10,10 +10,9 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import torch
 from scipy.ndimage import distance_transform_edt, gaussian_filter
 
-from cuda_ops.triangles import TriangleTree
+from experiments.mesh_rays import depth_caster
 from recon.data.geometry_files import read_geometry
 from recon.data.photos.pyramid import level_camera
 from recon.data.source import DataSource
@@ -36,13 +35,10 @@ def write_maps(scene_path: Path, mesh_path: Path, folder: Path) -> None:
     if not (isinstance(scene, PhotoScene) and isinstance(mesh, Mesh)):
         raise SystemExit("Give a scene of photos, and then a mesh.")
     scene, rng = scene.normalised(), np.random.default_rng(0)
-    vertices = torch.from_numpy(scene.to_world.inverse()(mesh.vertices)).float()
-    tree = TriangleTree(vertices, torch.from_numpy(mesh.faces))
+    cast = depth_caster(scene, mesh)
     for view in scene.views:
-        rays = torch.from_numpy(level_camera(view.camera, 2).ray_directions()).float()
-        lengths = rays.norm(dim=-1)
-        distances, faces = tree.cast_rays(torch.from_numpy(view.camera.center).float(), rays / lengths[..., None])
-        disparity = degraded((lengths / distances).numpy(), (faces >= 0).numpy(), rng)
+        z_depth = cast(level_camera(view.camera, 2))
+        disparity = degraded(z_depth.reciprocal().numpy(), (z_depth > 0).numpy(), rng)
         with write_whole((folder / view.name).with_suffix(".npy")) as file:
             np.save(file, disparity.astype(np.float32))
 

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from cuda_ops.depth_normals import depth_normals
 from cuda_ops.patch_correlation import nonplanar_correlation
-from cuda_ops.triangles import TriangleTree
 from cuda_ops.view_pair import mutual_visibility
+from experiments.mesh_rays import depth_caster
 from recon.data.geometry_files import read_geometry
 from recon.data.photos.neighbors import neighbor_views
 from recon.data.photos.pyramid import PhotoPyramids
@@ -29,15 +29,13 @@ from recon.losses.prediction import brightness
 
 def correlation(scene: PhotoScene, mesh: Mesh, level: int) -> float:
     """Of a normalised scene, and a mesh in the input's frame."""
-    tree = TriangleTree(torch.from_numpy(scene.to_world.inverse()(mesh.vertices)).float(), torch.from_numpy(mesh.faces))
+    cast = depth_caster(scene, mesh)
     photos, views = PhotoPyramids(max_bytes=0), scene.held_out + scene.views
 
     def seen(view: View) -> tuple[Camera, Tensor, Tensor, Tensor]:
         camera, photo = photos.get(view, level)
-        rays = torch.from_numpy(camera.ray_directions()).float()
-        lengths, faces = tree.cast_rays(torch.from_numpy(camera.center).float(), rays / rays.norm(dim=-1, keepdim=True))
-        mask = torch.ones_like(lengths) if photo.mask is None else torch.tensor(photo.mask >= 128).float()
-        z_depth = (lengths / rays.norm(dim=-1)).where(faces >= 0, 0)
+        z_depth = cast(camera)
+        mask = torch.ones_like(z_depth) if photo.mask is None else torch.tensor(photo.mask >= 128).float()
         return camera, brightness(torch.tensor(photo.rgb) / 255, mask), z_depth, mask
 
     scores = []

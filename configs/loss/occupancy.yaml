@@ -1,6 +1,5 @@
 # Counts only on shapes of a split that have a points.npz.
 occupancy:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.leave_one_out.occupancy
   weight: 0.3
   options:

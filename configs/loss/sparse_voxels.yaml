@@ -1,91 +1,74 @@
 # Each function's docstring says what it measures. start and stop are fractions of the run.
 color:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.absolute_error
   weight: 0.1
 structure:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.structural_dissimilarity
   weight: 0.02
 mask:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.photometric.mask_error
   weight: 0.1
 concentration:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.opacity.transmittance_concentration
   weight: ${by_preset:{standard:0,paper:${by_benchmark:{dtu:0.1,tnt:0}}}}
 termination:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.opacity.ray_termination
   weight: ${by_preset:{standard:0.01,paper:${by_benchmark:{dtu:0,tnt:0.01}}}}
   start: ${by_preset:{standard:0.08,paper:0}}
   options:
     least_texture: ${by_preset:{standard:0.01,paper:null}}
 variation:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.voxels.total_variation
   weight: ${by_preset:{standard:0,paper:1e-10}}
   stop: 0.5
 median_normal:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.normals.median_depth_consistency
   weight: ${by_preset:{standard:0,paper:0.001}}
   start: 0.15
 expected_normal:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.normals.expected_depth_consistency
   weight: 0.001
   start: ${by_preset:{standard:0.3,paper:0.5}}
 point_color:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.voxels.per_hit
   weight: ${by_preset:{standard:0.02,paper:0.1}}
   options: {name: point_color}
 distortion:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.voxels.per_hit
   weight: ${by_preset:{standard:[0,0.04,0.2,0.3,0.3],paper:0.1}}
   start: ${by_preset:{standard:0.1,paper:0.5}}
   options: {name: distortion}
 rising_density:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.voxels.per_hit
   weight: ${by_preset:{standard:0,paper:${by_benchmark:{dtu:0.01,tnt:0}}}}
   stop: 0.25
   options: {name: rising_density}
 scaling:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.voxels.per_hit
   weight: ${by_preset:{standard:0,fine:5e-7,paper:${by_benchmark:{dtu:5e-7,tnt:1e-6}}}}
   start: 0.05
   stop: ${by_preset:{standard:1,paper:${by_benchmark:{dtu:0.8,tnt:1}}}}
   options: {name: scaling}
 rectification:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.voxels.per_hit
   weight: ${by_preset:{standard:0,fine:1e-5,paper:1e-5}}
   start: 0.25
   options: {name: rectification}
 depth_prior:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.depth_prior.depth_constraint
   weight: [0.117, 0.0854, 0.0623, 0.0455, 0.0332, 0.0242, 0.0177, 0.0129, 0.00939, 0.00685, 0.005] # 0.1 x 0.05^((t - 0.05) / 0.95)
   start: 0.05
   options: {uncertain_from: 0.1}
 prior_normal:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.normals.prior_normal
   weight: 0.001
   start: 0.15
 reprojection:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.view_agreement.reprojection
   weight: ${by_preset:{standard:0.002,paper:0.01}}
   start: ${by_preset:{standard:0.15,paper:0.25}}
   options: {tolerance: 1.0}
 patches:
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.view_agreement.patch_agreement
   weight: 0.05
   start: ${by_preset:{standard:0.15,paper:0.25}}
@@ -95,7 +78,6 @@ patches:
     upsampling: ${by_preset:{standard:1,paper:2}}
     tolerance: 1.0
 small_patches: # The same term in the second half of the run, where the paper narrows it.
-  _target_: recon.losses.term.LossTerm
   function: recon.losses.view_agreement.patch_agreement
   weight: ${loss.patches.weight}
   start: ${loss.patches.stop}

@@ -36,6 +36,7 @@ model:
   stencil_size: ${by_preset:{standard:16,paper:32}} # Sites that each one is smoothed over.
   smoothing: 0.4 # The Gaussian's width, over the farthest one's distance. Ours.
   unmet_weight: ${by_preset:{standard:0.05,paper:1}} # With masks, what the regularisers count for at cells far from a step's rays.
+  blank_weight: ${by_preset:{standard:10,paper:1}} # What the regularisers of the normals count for where the photos are blank.
   exact_gradients: ${by_preset:{standard:true,paper:false}} # Correct the smoothing, so that it keeps planes.
   unit: ${by_preset:{standard:cell,paper:frame}} # Of the sharpness and the SDF's rate: a cell at the surface, or the frame.
   sharpness: ${by_preset:{standard:[3,4.5],paper:[10,30,60,120,240]}}

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cuda_ops.site_penalties import mark_neighbors
 from cuda_ops.voronoi import biased_centroids
 from recon.geometry.render import as_seen_by
 from recon.losses.prediction import ComparedView, PhotoPrediction
@@ -52,6 +53,9 @@ class CvtLearner(PhotoLearner):
         self._planes, self._render = planes.detach(), pairs[0][0].render
         views = tuple(view for view, _ in pairs)
         sdf, features, planes = self._weighted_by_use(views, model.sdf, model.features, planes)
+        if self.method.blank_weight != 1:  # Only shadows and highlights would shape what has no texture.
+            extra = planes.new_tensor([self.method.blank_weight - 1] * 3 + [0])
+            planes = scale_gradient(planes, 1 + model.blankness[:, None] * extra)
         clear_depths = tuple(map(self._clear_depth, views)) if len(model.clear_depths) else ()
         cells = model.sites, model.voronoi.radii, self._targets(), sdf, features, planes
         field = SiteField(*cells, model.probes, model.stencil, clear_depths)
@@ -83,7 +87,7 @@ class CvtLearner(PhotoLearner):
         neighbors = self.representation.stencil.neighbors
         weights = torch.full_like(self.representation.sdf, self.method.unmet_weight)
         for view in views:
-            weights.index_fill_(0, neighbors.index_select(0, view.render.hits.met).view(-1).long(), 1)
+            mark_neighbors(neighbors, view.render.hits.met, weights)
         return [scale_gradient(tensor, weights.view(-1, *[1] * (tensor.ndim - 1))) for tensor in tensors]
 
     def _targets(self) -> Tensor | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from recon.data.start.settings import Start
 from recon.geometry import PhotoScene, Similarity
@@ -34,6 +34,7 @@ class CvtMethod(PhotoMethod, CvtSettings):
     init: Start
     max_rays: PositiveInt | None
     unmet_weight: Fraction
+    blank_weight: PositiveFloat
     first_sites: SiteCount
     last_sites: SiteCount
     growth: Literal["split", "pixels"]

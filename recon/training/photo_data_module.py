@@ -32,7 +32,8 @@ class PosedPhoto:
     mask: Tensor | None
 
     def to(self, device: torch.device) -> Self:
-        return replace(self, rgb=self.rgb.to(device), mask=None if self.mask is None else self.mask.to(device))
+        mask = None if self.mask is None else self.mask.to(device, non_blocking=True)  # From the host, so it is safe.
+        return replace(self, rgb=self.rgb.to(device, non_blocking=True), mask=mask)
 
     def window(self, point: np.ndarray, max_pixels: int) -> Self:
         """A part of at most so many pixels, as square and as well centred on a [3] point as the photo allows."""

@@ -121,9 +121,8 @@ class PhotoMethod(Method):
             if not settings.keep_unseen:
                 import torch
 
-                painted, faces = without_vertices(
-                    torch.cat([vertices, colors], dim=1), faces, views_seen < _FEWEST_VIEWS
-                )
+                fewest = 1 if scene.has_masks else 2
+                painted, faces = without_vertices(torch.cat([vertices, colors], dim=1), faces, views_seen < fewest)
                 vertices, colors = painted[:, :3], painted[:, 3:].byte()
         if not len(faces):
             raise ReconError(

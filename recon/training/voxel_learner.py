@@ -147,7 +147,7 @@ class VoxelLearner(PhotoLearner):
         if self._disparities:
             prior = (
                 model.scene.views[photo.index].camera,
-                torch.from_numpy(self._disparities[photo.index]).to(self.device),
+                torch.from_numpy(self._disparities[photo.index]).to(self.device, non_blocking=True),
             )
         view = compare(sparse, cast.resized(sparse.camera.size))
         return VoxelView(**vars(view), cast=cast, photo=photo, prior=prior)

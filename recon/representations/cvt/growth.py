@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
 from cuda_ops.blending import blend, spread
 from recon.geometry.render import Render
@@ -24,13 +25,16 @@ def note_errors(model: Cvt, render: Render, rgb: Tensor, mask: Tensor | None) ->
     """Add a render of an [H, W, 3] photo, within its [H, W] mask, to the model's `usage`."""
     counted = torch.ones_like(render.z_depth) if mask is None else mask
     errors = counted * ((render.color - rgb).square() @ rgb.new_ones(3))
-    model.usage.index_add_(0, render.hits.met, spread(render.hits, render.weights, torch.stack([counted, errors], -1)))
+    gray = rgb @ rgb.new_full((3,), 1 / 3)
+    steps = pad(gray.diff(dim=0).abs(), (0, 0, 0, 1)) + pad(gray.diff(dim=1).abs(), (0, 1))
+    images = torch.stack([counted, errors, counted * steps], dim=-1)
+    model.usage.index_add_(0, render.hits.met, spread(render.hits, render.weights, images))
 
 
 def split_largest(model: Cvt, sites: Sites, planes: Tensor, count: int, generator: torch.Generator) -> Sites:
     """Halve the cells that are largest for their error and their distance from the surface, beside seen ones."""
     sizes = model.voronoi.volumes ** (1 / 3)
-    pixels, errors = torch.nn.functional.embedding_bag(model.stencil.neighbors, model.usage, mode="sum").T
+    pixels, errors, _ = model.nearby_usage().T
     relative_error = errors / (pixels + 1) / (errors.sum() / pixels.sum().clamp_min(1)).clamp_min(1e-12)
     urgency = (0.2 + relative_error) ** model.settings.error_focus
     distances = planes[:, 3].abs() / (planes[:, :3].square() @ planes.new_ones(3)).sqrt().clamp_min(0.1)
@@ -38,7 +42,7 @@ def split_largest(model: Cvt, sites: Sites, planes: Tensor, count: int, generato
     excess = urgency * excess - (pixels == 0) * 1e3
     parents = excess.topk(min(count, len(sizes)), sorted=False).indices.sort().values
     directions = torch.randn(len(parents), 3, generator=generator, device=sizes.device)
-    offsets = _SPLIT_OFFSET * sizes[parents, None] * torch.nn.functional.normalize(directions)
+    offsets = _SPLIT_OFFSET * sizes[parents, None] * normalize(directions)
     shifts = torch.zeros_like(sites.positions).index_copy_(0, parents, -offsets)
     return moved(sites + sites[parents], planes, torch.cat([shifts, offsets]))
 
@@ -53,7 +57,7 @@ def add_at_pixels(sites: Sites, render: Render, count: int, generator: torch.Gen
     within = torch.rand(count, 2, generator=generator, device=valid.device)  # So that no two coincide.
     planar = torch.stack([pixels % camera.size[0], pixels // camera.size[0]], dim=1) + within
     planar = (planar - planar.new_tensor(camera.principal_point)) / planar.new_tensor(camera.focal)
-    rays = torch.nn.functional.pad(planar, (0, 1), value=1.0) @ planar.new_tensor(camera.rotation)
+    rays = pad(planar, (0, 1), value=1.0) @ planar.new_tensor(camera.rotation)
     positions = planar.new_tensor(camera.center) + z_depth[pixels, None] * rays
     features = blend(hits, render.weights, sites.features[hits.met]).flatten(0, 1)[pixels]
     opacities = 1 - render.transmittance.flatten()[pixels, None]

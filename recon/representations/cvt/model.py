@@ -20,6 +20,8 @@ from recon.representations.developer import Developer
 from recon.representations.gradients import scale_gradient
 from recon.representations.photo_model import PhotoModel
 
+_BLANK_STEP = 0.015  # In brightness, from a pixel to the next two. Noise alone gives about half of that.
+
 
 @dataclass(frozen=True, eq=False)
 class Sites:
@@ -54,7 +56,9 @@ class Cvt(PhotoModel):
         probes: See `decoder_inputs`.
         first_sizes: [N] of the cell that each one descends from, at the start.
         clear_depths: [V, S, S] up to which z-depth stereo found each whole photo to be empty. With masks, [0].
-        usage: [N, 2] how many pixels each cell has lately coloured, and the sum of their squared errors.
+        usage: [N, 3] how many pixels each cell has lately coloured, and the sums of their squared errors and of the
+            steps in brightness to the next pixels.
+        blankness: [N] from 0 to 1 where the photos show no texture, as of the last `measure_cells`.
         sharpness: The inverse of the surface's thickness.
         cell_size: At the seen surface, as of the last `measure_cells`.
     """
@@ -64,6 +68,7 @@ class Cvt(PhotoModel):
     first_sizes: Tensor
     clear_depths: Tensor
     usage: Tensor
+    blankness: Tensor
     box: Tensor
 
     def __init__(self, scene: PhotoScene, settings: CvtSettings, sites: Tensor, sdf: Tensor) -> None:
@@ -78,7 +83,8 @@ class Cvt(PhotoModel):
         self.register_buffer("search_radii", torch.zeros_like(sdf))
         self.register_buffer("first_sizes", torch.ones_like(sdf))
         self.register_buffer("clear_depths", torch.zeros(0, dtype=torch.float16))
-        self.register_buffer("usage", sdf.new_zeros(len(sdf), 2))
+        self.register_buffer("usage", sdf.new_zeros(len(sdf), 3))
+        self.register_buffer("blankness", torch.zeros_like(sdf))
         self.register_buffer("box", torch.tensor([scene.bounds.lower.tolist(), scene.bounds.upper.tolist()]))
         self.to(sites.device)
         self._diagram: tuple[Voronoi, Stencil] | None = None
@@ -108,11 +114,17 @@ class Cvt(PhotoModel):
             self._diagram = voronoi, stencil
         return self._diagram
 
+    def nearby_usage(self) -> Tensor:
+        """[N, 3] summed over each cell's stencil."""
+        return nn.functional.embedding_bag(self.stencil.neighbors, self.usage, mode="sum")
+
     def measure_cells(self) -> None:
         """Set `cell_size` to the geometric mean size of the seen cells that the surface crosses, if there are any."""
         sizes = self.voronoi.volumes ** (1 / 3)
         weights = (self.sdf.detach().abs() < sizes) * ((self.usage[:, 0] > 0) + 1e-4) + 1e-12
         self.cell_size = float(((weights * sizes.log()).sum() / weights.sum()).exp())
+        pixels, _, steps = self.nearby_usage().T
+        self.blankness = (pixels > 1) / (1 + (steps / (_BLANK_STEP * pixels.clamp_min(1))) ** 4)
 
     def current_sites(self) -> Sites:
         voronoi, rows = self.voronoi, torch.arange(len(self.sites), device=self.sites.device)
@@ -133,6 +145,7 @@ class Cvt(PhotoModel):
             search_radii=sites.search_radii,
             first_sizes=self.first_sizes.index_select(0, sites.rows),
             usage=self.usage.index_select(0, sites.rows),
+            blankness=self.blankness.index_select(0, sites.rows),
         )
         return sites.rows
 

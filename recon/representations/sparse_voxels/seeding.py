@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cuda_ops.pinhole import pack_camera
-from cuda_ops.voxel_leaves import MAX_LEVEL, tile_spans
+from cuda_ops.voxel_leaves import MAX_LEVEL, project_leaves
 from recon.geometry import Camera
 from recon.representations.sparse_voxels.octree import (
     boxes,
@@ -32,7 +32,7 @@ def _seen(leaves: Tensor, root_edge: float, cameras: Sequence[Camera], near: flo
     for camera in cameras:
         packed = pack_camera(camera.rotation, camera.center, camera.intrinsics, leaves.device)
         depths = z_depths(centers, camera)
-        is_seen = (tile_spans(leaves, root_edge, packed, camera.size, near)[:, 2] > 0) & (depths > near)
+        is_seen = (project_leaves(leaves, root_edge, packed, camera.size, near)[0][:, 2] > 0) & (depths > near)
         magnification = magnification.maximum(is_seen * camera.focal[0] / depths.clamp_min(near))
     return leaves[magnification > 0], (edges * magnification)[magnification > 0]
 
