@@ -30,6 +30,7 @@ SETTINGS = CvtSettings(
     environment_side=64,
     headroom=1.25,
     decoder=Decoder(),
+    without=frozenset(),
 )
 
 
