@@ -1,11 +1,11 @@
 """Baking photos into the texture of a mesh."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, normalize
+from torch.nn.functional import avg_pool2d, interpolate, normalize, pad
 
 from cuda_ops.neighbors import NeighborTree
 from cuda_ops.texels import Texels, add_photo
@@ -36,7 +36,11 @@ class _Blend:
 
 
 def bake(
-    mesh: Mesh, atlas: Atlas, photos: Callable[[bool], Iterable[tuple[Camera, Photo]]], device: torch.device
+    mesh: Mesh,
+    atlas: Atlas,
+    small_photos: Iterable[tuple[Camera, Photo]],
+    photos: Iterable[tuple[Camera, Photo]],
+    device: torch.device,
 ) -> TexturedMesh:
     """Even out the photos' exposures, then take detail from the few that show a point best, and shading from all.
 
@@ -45,7 +49,8 @@ def bake(
     Args:
         mesh: In a frame where float32 is safe.
         atlas: Its atlas.
-        photos: Gives them one at a time, in the mesh's frame: small if asked with True, and else as fine as a texel.
+        small_photos: In the mesh's frame, to compare exposures in. Only one is held at a time.
+        photos: The same ones, as fine as a texel.
         device: Where to work.
     """
     vertices = torch.from_numpy(mesh.vertices).to(device, torch.float32)
@@ -73,11 +78,11 @@ def bake(
             )
 
     step, probed = 1 + len(detail.points) // _NUM_EXPOSURE_POINTS, []
-    for camera, photo in photos(True):
+    for camera, photo in small_photos:
         probes = _Blend(detail.points[::step], detail.normals[::step], _BROAD)
         add([probes], camera, photo, np.ones(3))
         probed.append(probes.colors())
-    for (camera, photo), gain in zip(photos(False), fit_gains(torch.stack(probed).cpu().numpy()), strict=True):
+    for (camera, photo), gain in zip(photos, fit_gains(torch.stack(probed).cpu().numpy()), strict=True):
         add([detail, sharp, broad], camera, photo, gain)
 
     # A grey is added so that noise in the dark does not count as a change of light.
@@ -103,7 +108,7 @@ def _color_unseen(colors: Tensor, points: Tensor, is_seen: Tensor) -> None:
 
 def _spread(colors: Tensor, texels: Tensor, side: int) -> Tensor:
     """[S, S, 3] with [N, 3] colours at their texels, and the local mean between them, so that mipmaps show no seams."""
-    sparse = colors.new_zeros(side * side, 4).index_copy_(0, texels, torch.cat([colors, colors[:, :1] * 0 + 1], dim=1))
+    sparse = colors.new_zeros(side * side, 4).index_copy_(0, texels, pad(colors, (0, 1), value=1))
 
     def filled(image: Tensor) -> Tensor:
         """[1, 3, H, W] from [1, 4, H, W] colours that are multiplied by their cover, and that cover."""

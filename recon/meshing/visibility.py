@@ -13,6 +13,8 @@ from recon.geometry.camera import Camera
 from recon.geometry.photo_scene import Photo
 from recon.meshing.cleaning import area_vectors
 
+_MAX_ANGLE = 85.0  # Degrees, between a vertex's smoothed normal and the way to a camera that sees it.
+
 
 def smooth_normals(vertices: Tensor, faces: Tensor, rings: int = 3) -> Tensor:
     """[V, 3] unit normals, from the area vectors of the faces within so many rings of each vertex."""
@@ -46,9 +48,7 @@ def to_rgba(photo: Photo, device: torch.device) -> Tensor:
     return torch.from_numpy(np.stack([*photo.rgb.transpose(2, 0, 1), mask], axis=-1)).to(device)
 
 
-def observe(
-    vertices: Tensor, faces: Tensor, photos: Iterable[tuple[Camera, Photo]], max_angle: float = 85.0
-) -> tuple[Tensor, Tensor]:
+def observe(vertices: Tensor, faces: Tensor, photos: Iterable[tuple[Camera, Photo]]) -> tuple[Tensor, Tensor]:
     """Count the views that see each vertex, and blend their colours, favouring frontal and near views.
 
     A view sees a vertex that is in its frame, within two pixels of its mask, not hidden by the mesh, and facing it.
@@ -57,7 +57,6 @@ def observe(
         vertices: [V, 3] float32.
         faces: [F, 3] int32, counter-clockwise from outside.
         photos: In the mesh's frame. Only one is held at a time.
-        max_angle: In degrees, between a vertex's smoothed normal and the way to a camera.
 
     Returns:
         [V] int32 numbers of views, and [V, 3] uint8 colours. An unseen vertex has the colour of the nearest seen
@@ -68,7 +67,7 @@ def observe(
     if not len(faces):
         return views_seen, colors
     vertices, faces = vertices.detach().contiguous(), faces.int().contiguous()
-    normals, min_cosine = smooth_normals(vertices, faces), math.cos(math.radians(max_angle))
+    normals, min_cosine = smooth_normals(vertices, faces), math.cos(math.radians(_MAX_ANGLE))
     color_sums, weight_sums = torch.zeros_like(vertices), vertices.new_zeros(len(vertices))
     for camera, photo in photos:
         z_buffer = ZBuffer(vertices, faces, *pose_of(camera), camera.size)

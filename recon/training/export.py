@@ -62,12 +62,12 @@ class Export(Output):
         level = max(0, math.floor(math.log2(atlas.pixels_per_texel)))
         pyramids = PhotoPyramids(_CACHE_BYTES, finest_level=level)
 
-        def photos(small: bool) -> Iterator[tuple[Camera, Photo]]:
+        def photos(max_pixels: float) -> Iterator[tuple[Camera, Photo]]:
             for view in views:
-                coarse = round(math.log(math.prod(view.camera.size) / _EXPOSURE_PIXELS, 4))
-                yield pyramids.get(view, max(level, coarse) if small else level)
+                num_halvings = round(math.log(max(math.prod(view.camera.size) / max_pixels, 1), 4))
+                yield pyramids.get(view, max(level, num_halvings))
                 bar.update(0.5)
 
         with progress_bar("Texturing", "photos", len(views)) as bar:
-            textured = bake(light, atlas, photos, device)
+            textured = bake(light, atlas, photos(_EXPOSURE_PIXELS), photos(math.inf), device)
         return replace(textured, vertices=to_working.inverse()(textured.vertices))

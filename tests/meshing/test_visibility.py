@@ -76,13 +76,12 @@ def test_a_view_sees_what_is_in_frame_and_not_hidden(device):
     assert (seen == 2 * (camera.sees(points) & (beyond_shadow > 0)))[clear].all()
 
 
-@pytest.mark.parametrize("max_angle", [50, 85])
-def test_grazing_and_back_views_do_not_count(device, max_angle):
-    for angle in (max_angle - 1, max_angle + 1, 180):
+def test_grazing_and_back_views_do_not_count(device):
+    for angle in (84, 86, 180):
         camera = camera_at(9 * np.sin(np.radians(angle)), 0, -9 * np.cos(np.radians(angle)))
-        seen, colors = observed(square(0.05), [(camera, plain(RED))], device, max_angle=max_angle)
-        assert (seen == (angle < max_angle)).all()
-        assert (colors == (RED if angle < max_angle else 128)).all()
+        seen, colors = observed(square(0.05), [(camera, plain(RED))], device)
+        assert (seen == (angle < 85)).all()
+        assert (colors == (RED if angle < 85 else 128)).all()
 
 
 def test_the_mask_has_a_margin_whose_colours_are_not_preferred(device):

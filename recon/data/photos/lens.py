@@ -1,6 +1,7 @@
 """Removing lens distortion."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,35 +21,48 @@ class Lens:
     coefficients: tuple[float, ...] = ()
     skew: float = 0.0
 
-    def distort(self, points: np.ndarray) -> np.ndarray:
-        """Where [..., 3] points in the camera's frame appear: [..., 2], in focal lengths from the axis."""
+    def pixels(self, camera: Camera, points: np.ndarray) -> np.ndarray:
+        """[..., 2] where [..., 3] points in a camera's frame appear in its photo."""
         import pycolmap
 
         model = pycolmap.Camera.create_from_model_name(0, self.model, 1.0, 0, 0)
         model.params = [*model.params[: len(model.params) - len(self.coefficients)], *self.coefficients]
         planar = model.img_from_cam(points.reshape(-1, 3))
         planar[:, 0] += self.skew * planar[:, 1]
-        return planar.reshape(*points.shape[:-1], 2)
+        return planar.reshape(*points.shape[:-1], 2) * camera.focal + camera.principal_point
 
 
 def undistorted_camera(camera: Camera, lens: Lens) -> Camera:
     """The pinhole camera of the same focal length whose image is as large as the photo can fill."""
     size = np.array(camera.size)
+    growth = _usable_growth(lens, tuple(camera.focal), tuple(camera.principal_point), camera.size)
+    # Whole pixels, so that near the axis the new pixels fall on the old ones and stay sharp.
+    margin = np.floor(size * (growth - 1) / 2).astype(int)
+    width, height = (size + 2 * margin).tolist()
+    return replace(camera, principal_point=camera.principal_point + margin, size=(width, height))
+
+
+@lru_cache  # Most photos share their lens.
+def _usable_growth(
+    lens: Lens, focal: tuple[float, ...], principal_point: tuple[float, ...], size: tuple[int, int]
+) -> float:
+    """By what factor the undistorted image can outgrow the photo, about its centre."""
+    camera, middle = (
+        Camera(np.eye(3), np.zeros(3), np.array(focal), np.array(principal_point), size),
+        np.divide(size, 2),
+    )
     along = np.linspace(-0.5, 0.5, 33)
     sides = [np.stack([along, np.full_like(along, end)], axis=1) for end in (-0.5, 0.5)]
     outline = np.concatenate([*sides, *np.flip(sides, axis=2)]) * size  # [B, 2], about the image's centre.
     growths = np.arange(0.1, _MAX_GROWTH + 1e-6, 0.002)
-    sources = _photo_pixels(camera, lens, size / 2 + growths[:, None, None] * outline) - size / 2  # [G, B, 2]
-    is_inside = (abs(sources) <= size / 2).all(axis=(1, 2))
+    sources = lens.pixels(camera, camera.unproject(middle + growths[:, None, None] * outline)) - middle  # [G, B, 2]
+    is_inside = (abs(sources) <= middle).all(axis=(1, 2))
     # Beyond its calibrated range a polynomial folds back into the photo, and would show things twice.
     is_unfolded = ((np.gradient(sources, axis=0) * outline).sum(axis=2) > 0).all(axis=1)
     num_usable = np.logical_and.accumulate(is_inside & is_unfolded).sum()
     if not num_usable:
         raise ValueError(f"the distortion {lens.model} {lens.coefficients} leaves no usable image")
-    # Whole pixels, so that near the axis the new pixels fall on the old ones and stay sharp.
-    margin = np.floor(size * (growths[num_usable - 1] - 1) / 2).astype(int)
-    width, height = (size + 2 * margin).tolist()
-    return replace(camera, principal_point=camera.principal_point + margin, size=(width, height))
+    return growths[num_usable - 1]
 
 
 def undistort(image: np.ndarray, camera: Camera, lens: Lens, pinhole: Camera) -> np.ndarray:
@@ -57,7 +71,7 @@ def undistort(image: np.ndarray, camera: Camera, lens: Lens, pinhole: Camera) ->
     from torch.nn.functional import grid_sample, interpolate
 
     centers = np.meshgrid(*(np.linspace(0.5, length - 0.5, min(length, _NUM_NODES)) for length in pinhole.size))
-    in_photo = lens.distort(pinhole.unproject(np.stack(centers, axis=-1))) * camera.focal + camera.principal_point
+    in_photo = lens.pixels(camera, pinhole.unproject(np.stack(centers, axis=-1)))
     nodes = torch.from_numpy(2 * in_photo / camera.size - 1).float().permute(2, 0, 1)[None]
     grid = interpolate(nodes, pinhole.size[::-1], mode="bilinear", align_corners=True)[0].permute(1, 2, 0)
     channels = torch.from_numpy(image.astype(np.float32)).permute(2, 0, 1)
@@ -67,7 +81,3 @@ def undistort(image: np.ndarray, camera: Camera, lens: Lens, pinhole: Camera) ->
         sampled = grid_sample(batch, rows[:, None], "bicubic", "border", align_corners=False)
         target.copy_(sampled[:, :, 0].round_().clamp_(0, 255).mT)
     return result.numpy()
-
-
-def _photo_pixels(camera: Camera, lens: Lens, pixels: np.ndarray) -> np.ndarray:
-    return lens.distort(camera.unproject(pixels)) * camera.focal + camera.principal_point

@@ -1,10 +1,12 @@
 import json
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pycolmap
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +16,7 @@ from scipy.spatial.transform import Rotation
 from recon.data.geometry_files import read_geometry
 from recon.data.photos.capture import projection_frame
 from recon.data.photos.generated import write_photo_scene
+from recon.data.photos.layouts.colmap_files import read_images, read_points
 from recon.data.photos.pyramid import resize
 from recon.data.source import DataSource
 from recon.errors import ReconError
@@ -149,9 +152,7 @@ def cut(path):
         (writers.colmap_text, "images/003.png", edit_image(lambda i: i.rotate(90, expand=True)), "003.png is 72 x 96"),
         (writers.colmap_text, "sparse/0/cameras.txt", cut, "cameras.txt"),
         (writers.colmap_text, "sparse/0/images.txt", Path.unlink, "images.txt"),
-        (writers.colmap_binary, "sparse/cameras.bin", cut, "cameras.bin is missing, cut short"),
         (writers.colmap_binary, "sparse/images.bin", cut, "images.bin is missing, cut short"),
-        (writers.colmap_binary, "sparse/points3D.bin", cut, "points3D.bin is missing, cut short"),
         (writers.transforms, "transforms.json", cut, "transforms.json"),
         (writers.transforms, "transforms/003.png", edit_image(lambda i: i.convert("RGB")), "003.png has no mask"),
         (writers.mvsnet, "cams/00000003_cam.txt", cut, "00000003_cam.txt"),
@@ -165,6 +166,36 @@ def test_damage_names_the_file(tmp_path, shots, write, file, damage, message):
     damage(tmp_path / file)
     with pytest.raises(ReconError, match=message):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", [".bin", ".txt"])
+def test_colmap_files_are_read_as_pycolmap_wrote_them_or_refused(tmp_path, suffix):
+    pycolmap.set_random_seed(0)
+    options = pycolmap.SyntheticDatasetOptions(num_rigs=2, num_cameras_per_rig=2, num_frames_per_rig=2, num_points3D=20)
+    model, camera_file = pycolmap.synthesize_dataset(options), tmp_path / f"cameras{suffix}"
+    (model.write_binary if suffix == ".bin" else model.write_text)(tmp_path)
+    images = read_images(camera_file)
+    assert len(images) == 8
+    for image in images:
+        true = model.find_image_with_name(image.name)
+        np.testing.assert_allclose(image.world_to_camera.matrix(), true.cam_from_world().matrix(), atol=1e-12)
+        np.testing.assert_array_equal(image.camera.params, true.camera.params)
+    np.testing.assert_array_equal(
+        read_points(camera_file).points, [one.xyz for _, one in sorted(model.points3D.items())]
+    )
+
+    rng = np.random.default_rng(0)
+    for path in (camera_file.with_stem(stem) for stem in ("cameras", "images", "points3D")):
+        whole = path.read_bytes()
+        for place in rng.integers(min(len(whole), 400), size=100):
+            path.write_bytes(whole[:place] + rng.bytes(1) + whole[place + 1 :])
+            with suppress(ReconError):
+                read_images(camera_file), read_points(camera_file)
+        for length in rng.integers(len(whole), size=30) if suffix == ".bin" else ():
+            path.write_bytes(whole[:length])
+            with pytest.raises(ReconError, match=path.name):
+                read_images(camera_file), read_points(camera_file)
+        path.write_bytes(whole)
 
 
 def test_cameras_that_contradict_the_masks(tmp_path, shots):

@@ -95,9 +95,7 @@ def _map(database: Path, copies: Path, num_photos: int, num_threads: int) -> lis
         ba_local_function_tolerance=1e-3,
     )
     with progress_bar("Placing", "photos", num_photos) as bar:
-        models = pycolmap.incremental_mapping(
-            database, copies, copies, options, next_image_callback=lambda: bar.update() and None
-        )
+        models = pycolmap.incremental_mapping(database, copies, copies, options, next_image_callback=bar.update)
     return list(models.values())
 
 
