@@ -141,7 +141,7 @@ def _finer_mesh(inputs: Path, num_vertices: int) -> Commands:
 
 def _learn(inputs: Path, count: int) -> Commands:
     path = _kept(inputs, "cloud.ply", _cloud, count)
-    return {"command": [TRAIN, f"data.path={path}", "data.noise=0.002", "model.learn=true"]}
+    return {"command": [TRAIN, f"data.path={path}", "data.noise=0.002", "model.learn=true", "trainer.max_steps=50"]}
 
 
 _BINARY, _TEXT = 1_000_000, 200_000
@@ -169,5 +169,5 @@ FEATURES = (
     _on_file("The same with 1 % outliers", "outliers.ply", partial(_bare_cloud, 0.01), 200_000, code=_RECONSTRUCT),
     Feature("Cloud of 100K points to a finer mesh", "vertices", 10_000, 500_000, _finer_mesh),
     _on_file("Deviations at any point", "cloud.ply", _cloud, _BINARY, "queries", _QUERY),
-    Feature("Learn on a noisy cloud, and mesh", "points", 10_000, 100_000, _learn),
+    Feature("Learn for 50 steps on a noisy cloud, and mesh", "points", 10_000, 100_000, _learn),
 )
