@@ -36,7 +36,7 @@ def _kept(inputs: Path, name: str, write: Writer, count: int) -> str:
 def _table(count: int) -> np.ndarray:
     """[count, 6] points and normals. They repeat, as no reader minds that."""
     cloud = noisy_samples(ribbed_knot(), 1000, 0)
-    return np.tile(np.hstack([cloud.points, cloud.normals]).astype(np.float32), (count // 1000, 1))
+    return np.tile(np.hstack([cloud.points, np.asarray(cloud.normals)]).astype(np.float32), (count // 1000, 1))
 
 
 def _mesh(num_faces: int) -> Mesh:
