@@ -46,15 +46,7 @@ def relative_squares(image: Tensor, target: Tensor, weight: Tensor, floor: float
 
 @simd_kernel
 def _roughness(
-    z_depth: Floats,
-    max_step_x: qd.f32,
-    max_step_y: qd.f32,
-    width: qd.i32,
-    height: qd.i32,
-    count: qd.i32,
-    lanes: Static,
-    errors: Floats,
-    gradient: Floats,
+    z_depth: Floats, width: qd.i32, height: qd.i32, count: qd.i32, lanes: Static, errors: Floats, gradient: Floats
 ) -> None:
     for packet in range(count):
         column, row = locate(packet, width, 1, lanes)
@@ -62,25 +54,19 @@ def _roughness(
         depth = load(z_depth, first, lanes)
         if total(depth) > 0:
             left, right, up, down = load_around(z_depth, first, width, lanes)
-            step_x = qd.max(qd.max(left, right) - depth, depth - qd.min(left, right))
-            step_y = qd.max(qd.max(up, down) - depth, depth - qd.min(up, down))
             least = qd.min(depth, qd.min(qd.min(left, right), qd.min(up, down)))
-            slack = qd.min(max_step_x * depth - step_x, max_step_y * depth - step_y)
-            offset = qd.select(
-                least > 0, qd.select(slack >= 0, depth - 0.25 * ((left + right) + (up + down)), 0.0), 0.0
-            )
+            offset = qd.select(least > 0, depth - 0.25 * ((left + right) + (up + down)), 0.0)
             sign = qd.select(offset > 0, 1.0, qd.select(offset < 0, -1.0, offset))
             store(errors, first, sign * offset)
             store(gradient, first, sign)
 
 
-def depth_roughness(z_depth: Tensor, max_step_x: float, max_step_y: float) -> Tensor:
+def depth_roughness(z_depth: Tensor) -> Tensor:
     """The sum of |depth - mean of its four neighbours|, differentiable in the depth but not in the mean.
 
     Args:
         z_depth: [H, W] float32. A pixel counts only if it and its neighbours are positive.
-        max_step_x, max_step_y: Nor does it count if a neighbour on that axis differs by more than this share of it.
     """
     errors, gradient = z_depth.new_zeros(2, *z_depth.shape)
-    _roughness(flat(z_depth), max_step_x, max_step_y, *pixel_packets(z_depth, 1), flat(errors), flat(gradient))
+    _roughness(flat(z_depth), *pixel_packets(z_depth, 1), flat(errors), flat(gradient))
     return sum_with_gradient(z_depth, errors, gradient)

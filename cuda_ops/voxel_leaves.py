@@ -161,10 +161,6 @@ def project_leaves(
     return spans, keys
 
 
-def tile_spans(leaves: Tensor, root_edge: float, camera: Tensor, size: tuple[int, int], near: float) -> Tensor:
-    return project_leaves(leaves, root_edge, camera, size, near)[0]
-
-
 def leaves_in_view(
     octree: Octree, camera: Tensor, size: tuple[int, int], near: float, kept: Tensor | None = None
 ) -> LeavesInView:

@@ -12,9 +12,7 @@ if TYPE_CHECKING:
 MAX_ANGLE = 85.0  # Degrees between a normal and the direction to either camera.
 
 
-def planar_zncc(
-    prediction: PhotoPrediction, *, epsilon: float = 1e-4, tolerance: float = 2.0, max_error: float | None = None
-) -> Tensor:
+def planar_zncc(prediction: PhotoPrediction, *, epsilon: float = 1e-4, tolerance: float = 2.0) -> Tensor:
     """1 - ZNCC of 5 x 5 patches on the depth map's tangent planes, over the pixels that both views of a pair see.
 
     Only the first view's depth gets a gradient, both directly and through its normals.
@@ -22,21 +20,16 @@ def planar_zncc(
     Args:
         epsilon: Added to each patch's variance, so that flat patches count for little.
         tolerance: A pixel is hidden if its round trip through both depth maps ends more pixels away than this.
-        max_error: A larger 1 - ZNCC counts as this much, and so gives no gradient. None sets no limit.
     """
-    return _patch_error(prediction, True, epsilon, tolerance, max_error)
+    return _patch_error(prediction, True, epsilon, tolerance)
 
 
-def nonplanar_zncc(
-    prediction: PhotoPrediction, *, epsilon: float = 1e-4, tolerance: float = 2.0, max_error: float | None = None
-) -> Tensor:
+def nonplanar_zncc(prediction: PhotoPrediction, *, epsilon: float = 1e-4, tolerance: float = 2.0) -> Tensor:
     """Like `planar_zncc`, with each pixel of a patch at its own depth. It keeps finer detail, but is less stable."""
-    return _patch_error(prediction, False, epsilon, tolerance, max_error)
+    return _patch_error(prediction, False, epsilon, tolerance)
 
 
-def _patch_error(
-    prediction: PhotoPrediction, planar: bool, epsilon: float, tolerance: float, max_error: float | None
-) -> Tensor:
+def _patch_error(prediction: PhotoPrediction, planar: bool, epsilon: float, tolerance: float) -> Tensor:
     from cuda_ops.depth_normals import depth_normals
     from cuda_ops.patch_correlation import nonplanar_correlation, planar_correlation
     from cuda_ops.view_pair import mutual_visibility
@@ -54,6 +47,5 @@ def _patch_error(
             zncc = planar_correlation(pair, reference.gray, neighbor.gray, z_depth, normal, visible, epsilon=epsilon)
         else:
             zncc = nonplanar_correlation(pair, reference.gray, neighbor.gray, z_depth, visible, epsilon=epsilon)
-        error = visible - zncc
-        sums.append((error if max_error is None else error.clamp_max(max_error)).sum())
+        sums.append((visible - zncc).sum())
     return prediction.per_pixel(sums)

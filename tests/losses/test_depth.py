@@ -10,25 +10,22 @@ from tests.reference.textured_plane import OTHER, OWN, plane
 CAMERAS = (OWN, OTHER)
 
 
-@pytest.mark.parametrize("max_step", [None, 1.5])
-def test_matches_twin_on_views_of_two_sizes(device, max_step):
+def test_matches_twin_on_views_of_two_sizes(device):
     depths = [plane(camera)[0] for camera in CAMERAS]
     depths = [(depth + 0.03 * torch.randn_like(depth)) * (torch.rand_like(depth) > 0.1) for depth in depths]
 
     def loss(*depths):
         views = (view(camera, device, z_depth=depth) for camera, depth in zip(CAMERAS, depths, strict=True))
-        return depth_smoothness(prediction(*views), max_step=max_step)
+        return depth_smoothness(prediction(*views))
 
     def twin(*depths):
-        sums = (reference.depth_smoothness(d, c.focal, max_step or 1e9) for c, d in zip(CAMERAS, depths, strict=True))
-        return sum(sums) / (45 * 34 + 52 * 41)
+        return sum(map(reference.depth_smoothness, depths)) / (45 * 34 + 52 * 41)
 
     assert_same_with_gradients(loss, twin, depths, device)
 
 
-def test_an_occlusion_edge_is_left_out(device):
+def test_a_step_costs_a_quarter_of_its_height_on_each_side(device):
     z_depth = torch.full((34, 45), 2.0)
     z_depth[:, 20:] = 3
     step = prediction(view(OWN, device, z_depth=z_depth))
     assert depth_smoothness(step).item() == pytest.approx(2 * 32 * 0.25 / (45 * 34))
-    assert depth_smoothness(step, max_step=10) == 0

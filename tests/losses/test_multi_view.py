@@ -17,8 +17,7 @@ def step(device, z_depth=None, **neighbor):
 
 
 @both
-@pytest.mark.parametrize("max_error", [None, 0.02])
-def test_matches_twin(device, loss, max_error):
+def test_matches_twin(device, loss):
     (z_depth, gray), (other_depth, other_gray) = plane(OWN), plane(OTHER)
 
     def twin(z_depth):
@@ -26,10 +25,10 @@ def test_matches_twin(device, loss, max_error):
         visible = reference.mutual_visibility(OWN, OTHER, z_depth, normal, other_depth, 0.7, 85)
         normal = normal if loss is planar_zncc else None
         zncc = reference.correlation(OWN, OTHER, gray, other_gray, z_depth, normal, visible, epsilon=1e-5)
-        return (visible - zncc).clamp_max(max_error or 2).sum() / NUM_PIXELS
+        return (visible - zncc).sum() / NUM_PIXELS
 
     assert_same_with_gradients(
-        lambda z_depth: loss(step(device, z_depth), epsilon=1e-5, tolerance=0.7, max_error=max_error),
+        lambda z_depth: loss(step(device, z_depth), epsilon=1e-5, tolerance=0.7),
         twin,
         [(z_depth + 0.05 * torch.randn_like(z_depth)) * (torch.rand_like(z_depth) > 0.03)],
         device,

@@ -13,9 +13,8 @@ def dissimilarity(color, rgb, mask):
     return ((1 - similarity) * mask).sum() / 3
 
 
-def depth_smoothness(z_depth, focal, max_step):
+def depth_smoothness(z_depth):
     own = z_depth[1:-1, 1:-1]
     around = torch.stack([z_depth[1:-1, :-2], z_depth[1:-1, 2:], z_depth[:-2, 1:-1], z_depth[2:, 1:-1]]).detach()
-    footprints = own / torch.tensor(focal).repeat_interleave(2)[:, None, None]
-    valid = (own > 0) & (around > 0).all(0) & ((around - own).abs() <= max_step * footprints).all(0)
+    valid = (own > 0) & (around > 0).all(0)
     return ((own - around.mean(0)).abs() * valid).sum()
