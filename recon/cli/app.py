@@ -61,8 +61,6 @@ def _tune_process() -> None:
     # Imports would trigger full collections again and again. Young ones stay frequent, as cycles hold large arrays.
     gc.set_threshold(700, 10, 1000)
     atexit.register(gc.freeze)  # Spares the exit half a second of collecting torch's modules.
-    # Torch's idle threads would spin, and take the cores from the kernels' threads.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @functools.cache
