@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /meshing/photos
+  - /meshing/photos # Adds meshing.keep_unseen.
 
 model:
   _target_: my_research.grid.GridMethod
