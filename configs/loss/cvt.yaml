@@ -7,7 +7,7 @@ color:
     floor: ${by_preset:{standard:0.2,paper:0.01}} # Darker colours count no more than this one.
 mask:
   function: recon.losses.photometric.mask_error
-  weight: [5, 0.1]
+  weight: ${by_preset:{standard:[5,0.5],paper:[5,0.1]}}
 free_space: # Ours, for photos without masks.
   function: recon.losses.sites.free_space
   weight: 10.0

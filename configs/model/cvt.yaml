@@ -22,7 +22,7 @@ model:
 
   # Sites
   first_sites: ${by_preset:{draft:60000,standard:100000,fine:400000,paper:200000}}
-  last_sites: ${by_preset:{draft:120000,standard:300000,fine:1500000,paper:4000000}}
+  last_sites: ${by_preset:{draft:120000,standard:360000,fine:1500000,paper:4000000}}
   grading: ${by_preset:{standard:0.6,paper:0.0}} # How cell size grows with distance, in the first and the split sites.
   growth: ${by_preset:{standard:split,paper:pixels}} # Split the largest seen cells, or add sites at random pixels.
   error_focus: 0.25 # Split cells are smaller by this power of their squared error.
@@ -34,9 +34,9 @@ model:
 
   # The field
   stencil_size: ${by_preset:{standard:16,paper:32}} # Sites that each one is smoothed over.
-  smoothing: 0.4 # The Gaussian's width, over the farthest one's distance. Ours.
+  smoothing: ${by_preset:{standard:0.45,paper:0.4}} # The Gaussian's width, over the farthest one's distance. Ours.
   unmet_weight: ${by_preset:{standard:0.05,paper:1}} # With masks, what the regularisers count for at cells far from a step's rays.
-  blank_weight: ${by_preset:{standard:10,paper:1}} # What the regularisers of the normals count for where the photos are blank.
+  blank_weight: ${by_preset:{standard:4,paper:1}} # What the regularisers of the normals count for where the photos are blank.
   exact_gradients: ${by_preset:{standard:true,paper:false}} # Correct the smoothing, so that it keeps planes.
   unit: ${by_preset:{standard:cell,paper:frame}} # Of the sharpness and the SDF's rate: a cell at the surface, or the frame.
   sharpness: ${by_preset:{standard:[3,4.5],paper:[10,30,60,120,240]}}
@@ -60,4 +60,4 @@ model:
     curves: ${by_preset:{standard:[0,0,0,0,0.001,0.0005],paper:[0.0025,0.0001]}}
 
 trainer:
-  max_steps: ${by_preset:{draft:400,standard:900,fine:2000,paper:10000}}
+  max_steps: ${by_preset:{draft:400,standard:1300,fine:2000,paper:10000}}
