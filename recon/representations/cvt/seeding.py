@@ -44,5 +44,6 @@ def seed_sites(
     sites, radii = sites[hilbert_order(sites)].clamp(lower, upper), None
     for _ in range(_LLOYD_STEPS):
         voronoi = tessellate(sites, lower, upper, search_radii=radii, complete=False)
-        sites, radii = voronoi.centroids.clamp(lower, upper), voronoi.search_radii
-    return sites, voronoi.volumes ** (1 / 3)
+        order = hilbert_order(voronoi.centroids)  # Sites at the edge of a clump move far, which spoils the order.
+        sites, radii = voronoi.centroids[order].clamp(lower, upper), voronoi.search_radii[order]
+    return sites, voronoi.volumes[order] ** (1 / 3)
