@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from pathlib import PurePath
 from typing import Any
 
@@ -17,8 +17,6 @@ from recon.errors import ReconError
 from recon.training.run_folder import RunFolder
 
 TRAINING_GROUPS = ("model", "loss", "trainer", "seed")  # What training depends on in the config, besides the data.
-# Other fields count only when set, so that a new optional one leaves stored fingerprints valid.
-_COUNTS_IF_NONE = ("normals", "colors", "points")
 
 
 def fingerprint(*things: Any) -> str:
@@ -27,11 +25,10 @@ def fingerprint(*things: Any) -> str:
     def plain(thing: Any) -> Any:
         if isinstance(thing, np.ndarray):
             return [thing.shape, str(thing.dtype), zlib.crc32(np.ascontiguousarray(thing).data)]
-        if callable(thing) and not is_dataclass(thing):
-            return None  # Such as a photo's reader, which knows its path. Moving a dataset changes nothing.
         if is_dataclass(thing):
-            return {name: value for name, value in vars(thing).items() if value is not None or name in _COUNTS_IF_NONE}
-        return repr(thing)
+            return {field.name: getattr(thing, field.name) for field in fields(thing)}
+        # A photo's reader knows its path, but moving a dataset changes nothing.
+        return None if callable(thing) else repr(thing)
 
     return hashlib.sha256(json.dumps(things, sort_keys=True, default=plain).encode()).hexdigest()[:16]
 
