@@ -51,7 +51,6 @@ def _planar(
     weights: Floats,
     taps: Floats,
     epsilon: qd.f32,
-    min_cosine: qd.f32,
     width: qd.i32,
     height: qd.i32,
     count: qd.i32,
@@ -101,9 +100,7 @@ def _planar(
             by_x, by_y = scale * (a * ig + b * igx + c * igy), scale * (a * jg + b * jgx + c * jgy)
             tilted = by_x * tilt_x + by_y * tilt_y
             by_nx, by_ny = by_x / pair[12] - tilted * ray_x, by_y / pair[13] - tilted * ray_y
-            is_grazing = facing * facing < min_cosine * min_cosine * (ray_x * ray_x + ray_y * ray_y + 1)
-            lever = qd.select(is_grazing, 0.0, per_facing)
-            by_nx, by_ny, by_nz = by_nx * lever, by_ny * lever, -1.0 * tilted * lever
+            by_nx, by_ny, by_nz = by_nx * per_facing, by_ny * per_facing, -1.0 * tilted * per_facing
             store(correlation, first, weight * zncc)
             store(by_depth, first, -1.0 * inverse_depth * (scale * (a * g + b * gx + c * gy) + tilted))
             store_rows(by_normal, first, (by_nx, by_ny, by_nz))
@@ -121,20 +118,19 @@ class _Planar(torch.autograd.Function):
         weight: Tensor,
         taps: Tensor,
         epsilon: float,
-        min_cosine: float,
     ) -> Tensor:
         results = z_depth.new_zeros(z_depth.shape), z_depth.new_zeros(z_depth.shape), z_depth.new_zeros(normal.shape)
         if min(other.shape) > 1:
             images = (flat(pad(gray, [len(taps) // 2] * 4)), flat(other), *other.shape[::-1])
             planes = map(flat, (z_depth, normal, weight))
-            _planar(pair, *images, *planes, taps, epsilon, min_cosine, *pixel_packets(z_depth), *map(flat, results))
+            _planar(pair, *images, *planes, taps, epsilon, *pixel_packets(z_depth), *map(flat, results))
         ctx.save_for_backward(*results[1:])
         return results[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         by_depth, by_normal = ctx.saved_tensors
-        return grad * by_depth, grad[..., None] * by_normal, *[None] * 7
+        return grad * by_depth, grad[..., None] * by_normal, *[None] * 6
 
 
 def planar_correlation(
@@ -148,7 +144,6 @@ def planar_correlation(
     radius: int = 2,
     window: Window = "pascal",
     epsilon: float = 1e-4,
-    min_cosine: float = 0.0,
 ) -> Tensor:
     """The ZNCC of each pixel's patch, carried into the neighbour by that pixel's plane (CVTSplat, eq. 53-62).
 
@@ -161,13 +156,12 @@ def planar_correlation(
         radius: A patch has 2 radius + 1 pixels a side.
         window: How its pixels are weighted.
         epsilon: Added to both variances; positive.
-        min_cosine: A normal at a smaller cosine to its ray gets no gradient, which grows as 1 / cosine².
 
     Returns:
         [H, W] weight times ZNCC, differentiable in `z_depth` and `normal`.
     """
     taps = _taps(window, radius, gray.device)
-    return _Planar.apply(z_depth, normal, pair, gray, neighbor_gray, weight, taps, epsilon, min_cosine)
+    return _Planar.apply(z_depth, normal, pair, gray, neighbor_gray, weight, taps, epsilon)
 
 
 @simd_kernel

@@ -36,13 +36,7 @@ def reprojection(prediction: PhotoPrediction, *, tolerance: float = 1.0) -> Tens
 
 
 def patch_agreement(
-    prediction: PhotoPrediction,
-    *,
-    radius: int = 3,
-    upsampling: int = 1,
-    tolerance: float = 1.0,
-    epsilon: float = 1e-6,
-    min_cosine: float = 0.0,
+    prediction: PhotoPrediction, *, radius: int = 3, upsampling: int = 1, tolerance: float = 1.0, epsilon: float = 1e-6
 ) -> Tensor | None:
     """1 - ZNCC² of patches on the planes of the rendered depths and normals, where it is below 0.9.
 
@@ -52,7 +46,6 @@ def patch_agreement(
         radius: A patch has 2 radius + 1 samples a side.
         upsampling: Samples to a pixel, along each axis.
         epsilon: Added to each patch's variance, so that flat patches are left out.
-        min_cosine: Normals that graze their rays more are held fixed. A few would outweigh the rest of the image.
     """
     from cuda_ops.patch_correlation import planar_correlation
     from recon.geometry.camera_pair import camera_pair
@@ -75,7 +68,6 @@ def patch_agreement(
             radius=radius,
             window="box",
             epsilon=epsilon,
-            min_cosine=min_cosine,
         )
         errors = 1 - zncc[::upsampling, ::upsampling].square()
         means.append(_weighted_mean(errors, confidence * (errors < 0.9)))

@@ -65,19 +65,6 @@ def test_only_the_true_plane_agrees(device, options):
     assert patch_agreement(step(device, normal=[-0.6, 0, -0.8]), **options) > 3 * least
 
 
-def test_grazing_normals_can_be_held_fixed(device):
-    rays = torch.nn.functional.normalize(torch.from_numpy(OWN.ray_directions()), dim=-1)
-    cosines = (rays @ torch.tensor(PLANE_NORMAL)).abs()
-    limit, gradients = float(cosines.median()) + 1e-4, []
-    for min_cosine in (0, limit):
-        pair = step(device, z_depth=plane(OWN)[0] + 0.04)
-        normal = pair.views[0].render.normal.requires_grad_()
-        gradients += torch.autograd.grad(patch_agreement(pair, min_cosine=min_cosine), normal)
-    free, held = (gradient.cpu() for gradient in gradients)
-    assert free[cosines < limit].any()
-    torch.testing.assert_close(held, free * (cosines > limit)[..., None], atol=1e-9, rtol=1e-4)
-
-
 def test_flat_patches_lost_pixels_and_lone_views_add_nothing(device):
     assert patch_agreement(step(device, rgb=torch.full((*OWN.size[::-1], 3), 0.5))) == 0
     z_depth = (plane(OWN)[0] + 1).requires_grad_()
