@@ -19,7 +19,7 @@ model:
   # Photos
   megapixels: ${by_preset:{standard:0.6,fine:2.2,paper:0.6}} # Photos are halved until the bounds cover no more.
   doublings: ${by_preset:{standard:[0.1],paper:[]}} # Training starts on smaller photos, which double at these times.
-  max_rays: ${by_preset:{draft:40000,standard:140000,fine:300000,paper:null}} # A larger photo gives only every n-th row and column a step.
+  max_rays: ${by_preset:{draft:40000,standard:200000,fine:300000,paper:null}} # A larger photo gives only every n-th row and column a step.
   train_on_masks: ${by_preset:{standard:true,paper:false}} # Model only what masks show. Otherwise they serve only the fusion.
   crop_margin: ${by_preset:{standard:0.03,paper:null}} # Around the mask, as a share of its longer side.
   pairs_per_step: 1
