@@ -192,10 +192,10 @@ FEATURES = (
     _reading(
         "Decode and undistort them at a quarter of their sides", _distorted, "megapixels each", 1, 5, _DECODE_SMALL
     ),
-    _reading("Recover poses of a video", _video, "frames", 6, 24, _POSES),
+    _reading("Recover poses of a video", _video, "frames", 6, 20, _POSES),
     Feature("Visibility and vertex colours", "faces", 10_000, 500_000, _observe),
     Feature("Texture and GLB, by faces", "faces", 10_000, 500_000, partial(_stage_again, "mesh.glb")),
     Feature("Texture and GLB, by photos", "photos", 4, _NUM_PHOTOS, _texture),
     Feature("Report of a photo run", "faces", 10_000, 500_000, partial(_stage_again, "report.html")),
-    Feature("Render an orbit", "frames", 2, 20, _render),
+    Feature("Render an orbit", "frames", 2, 10, _render),
 )

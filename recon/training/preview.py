@@ -23,33 +23,37 @@ def simplified(mesh: Mesh, max_vertices: int, subject: np.ndarray | None = None)
     if len(mesh.vertices) <= max_vertices:
         return mesh
     to_working = Similarity.around(mesh.vertices)
-    vertices, doublings = to_working(mesh.vertices), np.zeros((len(mesh.vertices), 1), np.int8)
+    vertices, doublings = to_working(mesh.vertices), np.zeros(len(mesh.vertices), np.int8)
     if subject is not None:
         points = to_working(subject)
         squares, own_squares = (np.square(rows - points.mean(axis=0)).sum(axis=1) for rows in (vertices, points))
         doublings[squares > own_squares.max()] = 2
     sample = mesh.faces[:: len(mesh.faces) // 10_000 + 1]
-    areas = np.linalg.norm(Mesh(vertices, sample).area_vectors(), axis=1) / 4.0 ** doublings[sample[:, 0], 0]
+    areas = np.linalg.norm(Mesh(vertices, sample).area_vectors(), axis=1) / 4.0 ** doublings[sample[:, 0]]
     side = max(math.sqrt(1.5 * areas.mean() * len(mesh.faces) / max_vertices), 2**-19)
     for step in itertools.count():
-        cells = ((vertices + 0.5) / (1.2**step * side)).astype(np.int64) >> doublings << doublings
-        keys = torch.from_numpy(cells[:, 0] << 40 | cells[:, 1] << 20 | cells[:, 2])
-        _, rows, counts = (result.numpy() for result in keys.unique(return_inverse=True, return_counts=True))
-        if len(counts) <= max_vertices:
+        x, y, z = (
+            ((axis + 0.5) / (1.2**step * side)).astype(np.int64) >> doublings << doublings for axis in vertices.T
+        )
+        cells, rows = torch.from_numpy(x << 40 | y << 20 | z).unique_consecutive(return_inverse=True)
+        cells, merged = cells.unique(return_inverse=True)  # After the runs of neighbours, there is less to sort.
+        if len(cells) <= max_vertices:
             break
+    places = merged.int()[rows].numpy()
+    counts = np.bincount(places)
 
     def means(values: np.ndarray) -> np.ndarray:
-        return np.stack([np.bincount(rows, column) / counts for column in values.T], axis=1)
+        return np.stack([np.bincount(places, column) / counts for column in values.T], axis=1)
 
     colors = None if mesh.colors is None else means(mesh.colors).round().astype(np.uint8)
     deviations = None if mesh.deviations is None else means(mesh.deviations[:, None])[:, 0].astype(np.float32)
-    return Mesh(means(mesh.vertices), _distinct(rows[mesh.faces]), colors, deviations=deviations)
+    return Mesh(means(mesh.vertices), _distinct(places[mesh.faces]), colors, deviations=deviations)
 
 
 def _distinct(faces: np.ndarray) -> np.ndarray:
-    """The [F, 3] int64 faces that have three corners, once each and sorted."""
+    """Of [F, 3] faces, those that have three corners: once each, sorted and as int64."""
     a, b, c = faces.T
-    a, b, c = faces[(a != b) & (b != c) & (c != a)].T
+    a, b, c = faces[(a != b) & (b != c) & (c != a)].T.astype(np.int64)
     keys = np.sort(np.minimum.reduce([i << 42 | j << 21 | k for i, j, k in ((a, b, c), (b, c, a), (c, a, b))]))
     return keys[np.diff(keys, prepend=-1) > 0, None] >> [42, 21, 0] & 2**21 - 1
 
