@@ -88,7 +88,8 @@ def _sparse_points(folder: Path, num_points: int, suffix: str) -> None:
     model, rng = pycolmap.Reconstruction(folder / "sparse/0"), np.random.default_rng(0)
     images = sorted(model.images)
     for image_id in images:
-        model.images[image_id].points2D = [pycolmap.Point2D(xy) for xy in rng.uniform(0, 48, (num_points // 25, 2))]
+        pixels = rng.uniform(0, 48, (num_points // 25, 2))
+        model.images[image_id].points2D = pycolmap.Point2DList([pycolmap.Point2D(xy) for xy in pixels])
     for index, point in enumerate(rng.normal(0, 0.3, (num_points, 3))):
         row, first = divmod(4 * index, len(images))
         model.add_point3D(point, pycolmap.Track([pycolmap.TrackElement(one, row) for one in images[first : first + 4]]))

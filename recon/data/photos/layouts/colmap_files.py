@@ -85,7 +85,7 @@ def _binary_cameras(content: bytes) -> dict[int, pycolmap.Camera]:
     for _ in range(*_COUNT.unpack_from(content)):
         camera_id, *header = _CAMERA.unpack_from(content, position)
         camera = cameras[camera_id] = _blank_camera(*header)
-        camera.params = np.frombuffer(content, "<f8", len(camera.params), position + _CAMERA.size)
+        camera.params = np.frombuffer(content, "<f8", len(camera.params), position + _CAMERA.size).tolist()
         position += _CAMERA.size + camera.params.nbytes
     return cameras
 
@@ -122,7 +122,7 @@ def _text_cameras(file: TextIO) -> dict[int, pycolmap.Camera]:
     cameras = {}
     for camera_id, model, width, height, *parameters in map(str.split, _records(file)):
         camera = cameras[int(camera_id)] = _blank_camera(model, int(width), int(height))
-        camera.params = np.array(parameters, float).reshape(camera.params.shape)
+        camera.params = np.array(parameters, float).reshape(camera.params.shape).tolist()
     return cameras
 
 
