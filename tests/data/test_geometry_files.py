@@ -1,8 +1,5 @@
 import struct
-import subprocess
-import sys
 from itertools import permutations
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -389,13 +386,3 @@ def test_clouds_of_other_programs(shared_data, name, num_points, attributes):
     cloud = read_geometry(shared_data / "points" / name)
     assert len(cloud) == num_points
     assert {name for name in ("normals", "colors", "sensors") if getattr(cloud, name) is not None} == attributes
-
-
-def test_reading_ply_does_not_wait_for_scipy_and_leaves_trimesh_whole(tmp_path):
-    (tmp_path / "a.ply").write_bytes(ply("binary_little_endian"))
-    code = (
-        "import sys, pathlib; from recon.data.geometry_files import read_geometry;"
-        "read_geometry(pathlib.Path(sys.argv[1])); assert 'scipy' not in sys.modules;"
-        "import trimesh; assert trimesh.creation.box().convex_hull.body_count == 1"
-    )
-    subprocess.run([sys.executable, "-c", code, tmp_path / "a.ply"], check=True, cwd=Path(__file__).parents[2])

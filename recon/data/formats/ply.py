@@ -11,7 +11,6 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from recon.data.formats.assembly import NO_POINTS, FormatError, Polygons, from_named_columns, seen_from
-from recon.data.formats.imports import import_without
 from recon.geometry import Mesh, PointCloud
 
 _ELEMENTS = ("vertex", "face", "tristrips", "camera")
@@ -22,7 +21,8 @@ _DAMAGED = (
 
 
 def read_ply(path: Path) -> Mesh | PointCloud:
-    load_ply = import_without("trimesh.exchange.ply", "scipy", "networkx").load_ply
+    from trimesh.exchange.ply import load_ply
+
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         tidied = _tidied(file)
         try:
