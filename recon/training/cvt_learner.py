@@ -50,7 +50,7 @@ class CvtLearner(PhotoLearner):
             pairs += [(first, second), (second, first)]
         if self.method.growth == "split" and self.progress < self.method.grow_between[1]:
             note_errors(model, first.render, first.rgb, first.mask)
-        self._planes, self._render = planes.detach(), pairs[0][0].render
+        self._planes, self._sdf, self._render = planes.detach(), model.sdf.detach().clone(), pairs[0][0].render
         views = tuple(view for view, _ in pairs)
         sdf, features, planes = self._weighted_by_use(views, model.sdf, model.features, planes)
         if self.method.blank_weight != 1:  # Only shadows and highlights would shape what has no texture.
@@ -99,9 +99,12 @@ class CvtLearner(PhotoLearner):
         return biased_centroids(self.representation.voronoi, self._planes[:, 3], self._planes[:, :3], *bias)
 
     def adapt(self, done: int) -> None:
+        model = self.representation
+        if slowing := value_at(self.method.blank_slowing, self.progress):  # Adam would follow even a shadow's faint pull.
+            model.sdf.data.lerp_(self._sdf, slowing * model.blankness)
         is_due = done % self.method.grow_every == 0
         self._move_and_grow(is_due * self.method.sites_at(self.progress) - len(self.representation.sites))
-        del self._planes, self._render
+        del self._planes, self._sdf, self._render
 
     @torch.no_grad()
     def _move_and_grow(self, num_new: int) -> None:

@@ -35,6 +35,7 @@ class CvtMethod(PhotoMethod, CvtSettings):
     max_rays: PositiveInt | None
     unmet_weight: Fraction
     blank_weight: PositiveFloat
+    blank_slowing: Schedule
     first_sites: SiteCount
     last_sites: SiteCount
     growth: Literal["split", "pixels"]
