@@ -22,9 +22,9 @@ from recon.data.geometry_files import read_geometry
 from recon.files import write_whole
 from recon.geometry import Camera, Mesh, PointCloud
 from recon.geometry.stance import Stance
-from recon.training.loading import TrainedRun
-from recon.training.painter import Painter
-from recon.training.run_folder import RunFolder
+from recon.training.runs.loading import TrainedRun
+from recon.training.runs.run_folder import RunFolder
+from recon.training.showing.painter import Painter
 
 _SIDE, _GAP, _CAPTION = 380, 36, 44
 _INK = (70, 76, 86)

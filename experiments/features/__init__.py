@@ -25,3 +25,12 @@ class Feature:
     small: int
     usual: int
     prepare: Callable[[Path, int], Commands]
+
+
+def made_once(path: Path, write: Callable[[Path], object]) -> Path:
+    """The path of an input, which is written unless that was finished before."""
+    done = path.with_name(f"{path.name}.done")
+    if not done.exists():
+        write(path)
+        done.touch()
+    return path

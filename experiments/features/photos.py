@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from experiments.features import Commands, Feature
+from experiments.features import Commands, Feature, made_once
 from experiments.measuring import ROOT, TRAIN, python_cost
 from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh, Photo
@@ -29,7 +29,7 @@ mesh = read_geometry(Path(sys.argv[2], "mesh.ply"))
 _OBSERVE = f"""{_WITH_MESH}from recon.meshing.visibility import observe
 photos = ((view.camera, view.read_photo()) for view in scene.views)
 observe(torch.tensor(mesh.vertices).float(), torch.tensor(mesh.faces), photos)"""
-_TEXTURE = f"""{_WITH_MESH}from recon.training.export import Export
+_TEXTURE = f"""{_WITH_MESH}from recon.training.showing.export import Export
 Export().textured(mesh, scene, torch.device("cpu")).save_glb(Path("mesh.glb"))"""
 _RENDER = """import sys, recon; from recon.geometry.camera_paths import orbit
 model = recon.load(sys.argv[1])
@@ -54,13 +54,12 @@ def _kept(write: Callable[..., object]) -> Callable[..., Path]:
 
     @wraps(write)
     def folder(inputs: Path, *sizes: int, **kinds: str) -> Path:
-        path = inputs / "-".join(map(str, [f"photos{write.__name__}", *kinds.values(), *sizes]))
-        if not (done := path.with_suffix(".done")).exists():
+        def write_anew(path: Path) -> None:
             shutil.rmtree(path, ignore_errors=True)
             path.mkdir()
             write(path, *sizes, **kinds)
-            done.touch()
-        return path
+
+        return made_once(inputs / "-".join(map(str, [f"photos{write.__name__}", *kinds.values(), *sizes])), write_anew)
 
     return folder
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.features import Commands, Feature
+from experiments.features import Commands, Feature, made_once
 from experiments.measuring import TRAIN, noisy_samples
 from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh
@@ -25,12 +25,7 @@ Writer = Callable[[Path, int], object]
 
 
 def _kept(inputs: Path, name: str, write: Writer, count: int) -> str:
-    """The path of an input, which is written only once."""
-    path = inputs / f"points-{count}-{name}"
-    if not path.exists():
-        write(unfinished := path.with_name(f"unfinished-{path.name}"), count)
-        unfinished.rename(path)
-    return str(path)
+    return str(made_once(inputs / f"points-{count}-{name}", lambda path: write(path, count)))
 
 
 def _table(count: int) -> np.ndarray:

@@ -1,13 +1,12 @@
 """Starting a command, scoring, finished runs and sweeps."""
 
 import json
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from experiments.features import Commands, Feature
+from experiments.features import Commands, Feature, made_once
 from experiments.generated_scans import write_dtu_scan, write_tnt_scene
 from experiments.measuring import EVAL, ROOT, TRAIN, noisy_samples, python_cost
 from recon.data.shapes import ribbed_knot
@@ -27,20 +26,12 @@ scorer.score(read_geometry(Path({!r})), Path())
 CHECKPOINT = """from pathlib import Path
 import torch
 from recon.geometry import Similarity
-from recon.training.checkpoints import read_checkpoint, save_checkpoint
+from recon.training.runs.checkpoints import read_checkpoint, save_checkpoint
 save_checkpoint(Path("last.ckpt"), {{"state_dict": {{"a": torch.ones({}, 250_000)}}}}, Similarity(1, (0, 0, 0)))
 assert read_checkpoint(Path("last.ckpt"))["state_dict"]["a"].min() == 1
 """
 LOAD = "import recon; model = recon.load({!r}); model.query([0, 0, 0])"
-INDEX = "from pathlib import Path; from recon.training.report import write_index; write_index(Path({!r}))"
-
-
-def made_once(path: Path, write: Callable[[Path], object]) -> Path:
-    done = path.with_name(f"{path.name}.done")
-    if not done.exists():
-        write(path)
-        done.touch()
-    return path
+INDEX = "from pathlib import Path; from recon.training.showing.report import write_index; write_index(Path({!r}))"
 
 
 def cloud(inputs: Path, num_points: int) -> Path:

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from experiments.features import Commands, Feature
+from experiments.features import Commands, Feature, made_once
 from experiments.measuring import TRAIN
 from recon.data.shapes import ribbed_knot
 
@@ -11,9 +11,8 @@ from recon.data.shapes import ribbed_knot
 def _train(model: str, inputs: Path, num_photos: int) -> Commands:
     from recon.data.photos.generated import write_photo_scene
 
-    folder = inputs / f"knot-{num_photos}"
-    if not (folder / "reference.ply").exists():
-        write_photo_scene(folder, ribbed_knot(), num_photos, (640, 480), supersampling=1)
+    write = partial(write_photo_scene, mesh=ribbed_knot(), num_views=num_photos, size=(640, 480), supersampling=1)
+    folder = made_once(inputs / f"knot-{num_photos}", write)
     return {"command": [TRAIN, f"model={model}", "preset=draft", "trainer.max_steps=50", f"data.path='{folder}'"]}
 
 

@@ -15,7 +15,7 @@ from recon.cli.finished_run import open_run
 from recon.config_folder import CONFIG_DIR
 from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
-from recon.training.run_folder import RunFolder
+from recon.training.runs.run_folder import RunFolder
 from recon.training.scoring import summarise
 
 _SCENE_KEYS = {"data", "data.root", "data.scene"}

@@ -10,8 +10,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from recon.errors import ReconError
 from recon.files import write_json
-from recon.training.run_folder import RunFolder
-from recon.training.stages import fingerprint
+from recon.training.runs.run_folder import RunFolder
+from recon.training.runs.stages import fingerprint
 
 
 class Evaluation:

@@ -15,7 +15,7 @@ from recon.errors import ReconError
 from recon.files import write_json
 from recon.meshing.settings import MeshingSettings
 from recon.settings import Settings, SettingsError
-from recon.training.stored_settings import changed
+from recon.training.runs.stored_settings import changed
 
 
 class _TopLevel(Settings):

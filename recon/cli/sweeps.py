@@ -80,7 +80,7 @@ class Sweep(Callback):
         return not self._has_failed and all(job["status"] == "finished" for job in jobs)
 
     def _write_index(self) -> str:
-        from recon.training.report import write_index
+        from recon.training.showing.report import write_index
 
         try:
             return f"Index: {write_index(self.folder)}"

@@ -19,12 +19,12 @@ from recon.config_folder import CONFIG_DIR
 from recon.errors import ReconError
 from recon.losses.term import LossTerm
 from recon.settings import Settings, SettingsError
-from recon.training.run_folder import RunFolder
-from recon.training.stages import Stages
-from recon.training.viewer import Viewer
+from recon.training.runs.run_folder import RunFolder
+from recon.training.runs.stages import Stages
+from recon.training.showing.viewer import Viewer
 
 if TYPE_CHECKING:
-    from recon.training.run import Run
+    from recon.training.runs.run import Run
 
 # The config's groups, and the fields of a Run that they fill.
 _FIELDS = {"model": "method", "trainer": "trainer", "meshing": "meshing", "protocol": "protocol", "data": "source"}
@@ -52,7 +52,7 @@ def _train(cfg: DictConfig) -> float | None:
 
     with Viewer(top.viewer_address, folder.path.name) if top.viewer else nullcontext() as viewer:
         import_torch()
-        from recon.training.pipeline import complete
+        from recon.training.runs.pipeline import complete
 
         with folder.claimed():
             run = _assemble(cfg, folder, parts)
@@ -85,7 +85,7 @@ def _assemble(cfg: DictConfig, folder: RunFolder, parts: dict[str, Any]) -> Run:
     import torch
 
     from recon.hardware import choose_device
-    from recon.training.run import Run
+    from recon.training.runs.run import Run
 
     device = choose_device(cfg.device)
     if cfg.preset == "auto":  # Until now it stood for standard.

@@ -1,1 +1,1 @@
-"""Runs: their stages, folders, checkpoints, logs and Lightning modules."""
+"""Training and runs. The modules at this level are the bases that a new method builds on."""

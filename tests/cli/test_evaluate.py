@@ -11,7 +11,7 @@ from recon.cli.evaluate import main
 from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
 from recon.geometry.writing import write_geometry
-from recon.training.run_folder import RunFolder
+from recon.training.runs.run_folder import RunFolder
 from recon.training.scoring import PointsProtocol
 from tests.evaluation.command import call, evaluate, refusal
 from tests.evaluation.shapes import cube, saved, square

@@ -123,7 +123,7 @@ def test_learning_repairs_a_bad_ridge(tmp_path, cloud):
 
 
 def test_training_is_kept_resumed_and_never_discarded(tmp_path, folder, cloud):
-    from recon.training.kernel_field_learner import KernelFieldLearner
+    from recon.training.kernel_field.learner import KernelFieldLearner
 
     step = KernelFieldLearner.training_step
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from recon.evaluation.registration import fit_similarity, fit_similarity_robustly, iterate_closest_points, transformed
 from recon.evaluation.tanks_and_temples import CropVolume, voxel_means
 from recon.geometry.writing import write_geometry
-from recon.training.run_folder import RunFolder
+from recon.training.runs.run_folder import RunFolder
 from tests.evaluation.command import evaluate, refusal
 from tests.evaluation.shapes import cube, joined, sphere
 

@@ -10,7 +10,7 @@ from recon.losses.normals import prior_normal
 from recon.losses.opacity import ray_termination, transmittance_concentration
 from recon.losses.prediction import PhotoPrediction
 from recon.losses.voxels import VoxelField
-from recon.training.voxel_views import VoxelView
+from recon.training.sparse_voxels.views import VoxelView
 from tests.losses.predictions import prediction, view
 from tests.reference.textured_plane import OWN, PLANE_NORMAL, plane
 

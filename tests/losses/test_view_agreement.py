@@ -7,7 +7,7 @@ from cuda_ops.view_pair import view_pair
 from recon.losses.normals import expected_depth_consistency, median_depth_consistency
 from recon.losses.view_agreement import patch_agreement, reprojection
 from recon.training.photo_data_module import PosedPhoto
-from recon.training.voxel_views import strided
+from recon.training.sparse_voxels.views import strided
 from tests.losses.predictions import prediction, view
 from tests.reference.gradients import assert_same_with_gradients
 from tests.reference.textured_plane import OTHER, OWN, PLANE_NORMAL, plane

@@ -19,7 +19,7 @@ from recon.geometry import Bounds, Mesh, PhotoScene, PointCloud, Similarity, Vie
 from recon.meshing.atlas import unwrap
 from recon.meshing.decimation import decimate
 from recon.meshing.exposure import fit_gains
-from recon.training.export import Export
+from recon.training.showing.export import Export
 from tests.reference.texels import nearest_in_texture
 
 CPU = torch.device("cpu")

@@ -13,8 +13,8 @@ from tensorboard.util.tensor_util import make_ndarray
 from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh
 from recon.losses.term import LossTerm
-from recon.training.board import layout, show_mesh, wait_for_a_later_name
-from recon.training.run_folder import RunFolder
+from recon.training.runs.board import layout, show_mesh, wait_for_a_later_name
+from recon.training.runs.run_folder import RunFolder
 from tests.cli.toy.runs import record, train
 
 

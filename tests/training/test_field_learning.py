@@ -11,8 +11,8 @@ from recon.data.geometry_files import read_geometry
 from recon.errors import ReconError
 from recon.geometry.writing import write_geometry
 from recon.losses.leave_one_out import FieldAtTargets, leave_one_out, normal_agreement, occupancy
-from recon.training.field_exercises import leave_out, predict
-from recon.training.shape_split import ShapeSplit
+from recon.training.kernel_field.field_exercises import leave_out, predict
+from recon.training.kernel_field.shape_split import ShapeSplit
 from tests import shapes
 from tests.cli.test_train import command, refusal, train
 from tests.representations.test_kernel_field import field_of

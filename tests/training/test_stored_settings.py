@@ -11,7 +11,7 @@ from recon.geometry.search import NeighborSearch
 from recon.losses.term import LossTerm
 from recon.meshing.settings import MeshingSettings
 from recon.settings import Settings
-from recon.training.stored_settings import TrustedCode, changed
+from recon.training.runs.stored_settings import TrustedCode, changed
 
 OWN = """
 from recon.settings import Settings

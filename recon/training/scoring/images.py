@@ -19,9 +19,9 @@ from recon.files import write_json, write_whole
 from recon.geometry import PhotoScene
 from recon.progress import progress_bar
 from recon.settings import Settings
-from recon.training.loading import TrainedRun
 from recon.training.photo_method import PhotoMethod
-from recon.training.view_choice import HOLDING_OUT, ViewNames, choose_views
+from recon.training.runs.loading import TrainedRun
+from recon.training.showing.view_choice import HOLDING_OUT, ViewNames, choose_views
 
 if TYPE_CHECKING:
     import torch

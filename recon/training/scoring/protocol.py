@@ -17,7 +17,7 @@ from recon.evaluation.result import Comparison, Result
 from recon.evaluation.surfaces import Surface, is_empty, stored_points
 from recon.files import write_json, write_whole
 from recon.settings import Settings
-from recon.training.run_folder import RunFolder
+from recon.training.runs.run_folder import RunFolder
 
 Evaluate = Callable[[Surface], Result]
 SampleCount = Annotated[int, Field(ge=1, le=20_000_000)]

@@ -11,7 +11,7 @@ from recon.errors import ReconError
 from recon.evaluation.result import Result
 from recon.evaluation.surfaces import Surface, stored_points
 from recon.geometry.camera_files import read_trajectory
-from recon.training.run_folder import RunFolder
+from recon.training.runs.run_folder import RunFolder
 from recon.training.scoring.protocol import Evaluate, Protocol
 
 _TAUS = {

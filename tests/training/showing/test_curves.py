@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.tensorboard import SummaryWriter
 
-from recon.training.report.charts import curve_charts
-from recon.training.report.scalars import read_scalars
+from recon.training.showing.report.charts import curve_charts
+from recon.training.showing.report.scalars import read_scalars
 
 
 def test_a_killed_and_resumed_run_has_one_curve(tmp_path):

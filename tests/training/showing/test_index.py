@@ -5,7 +5,7 @@ import pytest
 
 from recon.errors import ReconError
 from recon.files import write_json
-from recon.training.report import write_index
+from recon.training.showing.report import write_index
 from tests.browser import chromium
 from tests.training.showing.scenes import NAME
 

@@ -9,8 +9,8 @@ from scipy.spatial import KDTree
 from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh
 from recon.geometry.stance import Stance
-from recon.training.painter import Painter
-from recon.training.preview import previews, simplified
+from recon.training.showing.painter import Painter
+from recon.training.showing.preview import previews, simplified
 from tests.training.showing.scenes import FAR
 
 CPU = torch.device("cpu")

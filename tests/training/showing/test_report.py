@@ -14,9 +14,9 @@ from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh
 from recon.geometry.deviation_colors import PALETTE
 from recon.geometry.stance import Stance
-from recon.training.preview import simplified
-from recon.training.report.coats import error_coat
-from recon.training.report.view_data import view_data
+from recon.training.showing.preview import simplified
+from recon.training.showing.report.coats import error_coat
+from recon.training.showing.report.view_data import view_data
 from tests.browser import chromium, pixels
 from tests.cli.test_train import command, refusal
 from tests.training.showing.scenes import NAME

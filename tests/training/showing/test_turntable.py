@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from recon.training.report.webm import encode_frame, write_webm
+from recon.training.showing.report.webm import encode_frame, write_webm
 from tests.browser import chromium
 
 

@@ -18,8 +18,8 @@ from websockets.sync.client import connect
 import recon
 from recon.cli import render
 from recon.errors import ReconError
-from recon.training.viewer import Viewer
-from recon.training.viewer.window import Window
+from recon.training.showing.viewer import Viewer
+from recon.training.showing.viewer.window import Window
 from tests.browser import chromium, pixels
 from tests.cli.test_train import train
 from tests.training.showing.scenes import FROM_PHOTOS, NAME

@@ -1,0 +1,1 @@
+"""`model=cvt`: its stages and its Lightning module."""

@@ -1,0 +1,153 @@
+"""Opening a finished run. See `stored_settings` for why that never runs code which the folder names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from recon.data.geometry_files import read_geometry
+from recon.data.source import DataSource
+from recon.errors import ReconError
+from recon.geometry import Mesh, PhotoScene, PointCloud, Similarity
+from recon.meshing.settings import MeshingSettings
+from recon.settings import Settings
+from recon.training.method import Method
+from recon.training.photo_method import PhotoMethod
+from recon.training.runs.run_folder import RunFolder
+from recon.training.runs.stages import TRAINING_GROUPS, fingerprint
+from recon.training.runs.stored_scene import read_scene
+from recon.training.runs.stored_settings import TrustedCode
+
+if TYPE_CHECKING:
+    import torch
+
+    from recon.hardware import MemoryBudget
+    from recon.training.runs.trained_model import TrainedModel
+
+S = TypeVar("S", bound=Settings)
+
+
+def load(
+    run_dir: str | Path,
+    device: str | torch.device = "auto",
+    *,
+    config_dir: str | Path | None = None,
+    data_path: str | Path | None = None,
+    memory_gb: float | None = None,
+) -> TrainedModel:
+    """The model that a run trained, to render, query and mesh.
+
+    Args:
+        run_dir: A folder that train.py wrote, wherever it is now.
+        device: auto, cpu or cuda, whichever it was trained on.
+        config_dir: The config folder of your own classes, if the run used any that you have not imported.
+        data_path: Where the input is now, if it has moved. Our models read it only to mesh from photos.
+        memory_gb: The most that meshing may take on the device. By default all that it has.
+
+    Raises:
+        ReconError: The folder is no finished run, or names code that is not trusted.
+    """
+    config_dirs = [Path(config_dir).expanduser()] if config_dir else []
+    moved = Path(data_path).expanduser() if data_path else None
+    return TrainedRun.open(RunFolder(Path(run_dir).expanduser()), config_dirs, moved).load(device, memory_gb)
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    """A run whose training has ended. Opening it is quick, and needs no torch."""
+
+    folder: RunFolder
+    record: dict[str, Any]
+    method: Method
+    meshing: MeshingSettings
+    data_path: Path | None
+    code: TrustedCode
+
+    @classmethod
+    def open(cls, folder: RunFolder, config_dirs: Iterable[Path] = (), data_path: Path | None = None) -> TrainedRun:
+        """`data_path` is where the run's input is now, if it has moved."""
+        record, code = folder.read_record(), TrustedCode(config_dirs)
+        stages, config = record.get("stages", {}), record.get("config", {})
+        if not any(stages.get(name, {}).get("done") for name in ("fit", "checkpoint")):
+            raise ReconError(f"run={folder.path} has not finished training. Run its train.py command again.")
+        method = _rebuild(folder, code, config.get("model"), Method, "model")  # type: ignore[type-abstract]
+        meshing = _rebuild(folder, code, config.get("meshing"), MeshingSettings, "meshing")
+        return cls(folder, record, method, meshing, data_path, code)
+
+    def read_data(self) -> PointCloud | PhotoScene:
+        """The input as it was trained on, in its own frame."""
+        config, stages = self.record["config"], self.record["stages"]
+        path = self.data_path or config["data"].get("path")
+        if path and not Path(path).exists():
+            raise ReconError(
+                f"The input of {self.folder.path} is not at {path}. Say where it is: data.path=PATH to a command, "
+                "or data_path=PATH to recon.load."
+            )
+        stored = config["data"] | ({"path": path} if path else {})
+        data = _rebuild(self.folder, self.code, stored, DataSource, "data").load(
+            config["seed"], poses=self.folder.poses_path
+        )
+        trained = stages.get("fit") or stages["checkpoint"]
+        if trained["inputs"] != fingerprint(data, [config[key] for key in TRAINING_GROUPS]):
+            raise ReconError(
+                f"{path} is not what {self.folder.path} was trained on, or its run.json was edited. "
+                "Give the original input with data.path=PATH, or train again."
+            )
+        return data
+
+    def load(
+        self,
+        device: str | torch.device = "auto",
+        memory_gb: float | None = None,
+        data: PointCloud | PhotoScene | None = None,
+    ) -> TrainedModel:
+        """The model. `data` is what `read_data` returned, if it has been called."""
+        from recon.hardware import MemoryBudget, choose_device
+        from recon.training.runs.trained_model import TrainedModel
+
+        target = choose_device(device)
+        budget = MemoryBudget.on(target, memory_gb)
+        restored = restore(self.method, self.folder, lambda: data or self.read_data(), target, budget)
+        return TrainedModel(self.method, *restored, self.meshing, budget, self._saved_mesh)
+
+    def _saved_mesh(self) -> Mesh | None:
+        if self.record["stages"].get("mesh", {}).get("done") and self.folder.mesh_path.exists():
+            return cast(Mesh, read_geometry(self.folder.mesh_path))
+        return None
+
+
+def restore(
+    method: Method,
+    folder: RunFolder,
+    read_data: Callable[[], PointCloud | PhotoScene],
+    device: torch.device,
+    budget: MemoryBudget,
+) -> tuple[torch.nn.Module, Similarity]:
+    """The representation in a folder's checkpoint, and its frame. `read_data` is called once, and only if needed."""
+    from recon.training.runs.checkpoints import read_checkpoint, state_of
+
+    checkpoint, read_data, scene = read_checkpoint(folder.checkpoint_path), cache(read_data), None
+    state = state_of(checkpoint)
+    if isinstance(method, PhotoMethod):
+        read_photos = cast(Callable[[], PhotoScene], read_data)
+        scene = (read_scene(folder, read_photos) or read_photos()).normalised()
+    representation = method.blank(state, scene, device, budget)
+    if representation is None:
+        representation, _ = method.initialise(read_data(), device, budget)
+    try:
+        representation.load_state_dict(state)
+    except RuntimeError as error:
+        raise ReconError(
+            f"{folder.checkpoint_path} does not fit model={method.name}. Use the code that trained it, or train again."
+        ) from error
+    return representation.eval(), Similarity(**checkpoint["frame"])
+
+
+def _rebuild(folder: RunFolder, code: TrustedCode, stored: Any, base: type[S], key: str) -> S:
+    try:
+        return code.rebuild(stored, base, key)
+    except ReconError as error:
+        raise ReconError(f"{folder.record_path}: {error}") from error

@@ -1,0 +1,92 @@
+"""What the stages of a run share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from recon.data.geometry_files import read_geometry
+from recon.data.source import DataSource
+from recon.errors import ReconError
+from recon.geometry import Mesh, PhotoScene, PointCloud, Similarity
+from recon.hardware import MemoryBudget
+from recon.losses.term import LossTerm
+from recon.meshing.settings import MeshingSettings
+from recon.training.method import Method
+from recon.training.runs.checkpoints import read_checkpoint, state_of
+from recon.training.runs.loading import restore
+from recon.training.runs.outputs import Output
+from recon.training.runs.run_folder import RunFolder
+from recon.training.runs.stages import Stages
+from recon.training.runs.trainer_settings import TrainerSettings
+from recon.training.scoring import Protocol
+
+if TYPE_CHECKING:
+    from recon.training.runs.trained_model import TrainedModel
+
+
+@dataclass
+class Run:
+    """One input, one method, one folder. `config` is the resolved config from which the rest was built.
+
+    A stage sets the property that it computes. If that stage was skipped, the property is read on first use.
+    """
+
+    config: dict[str, Any]
+    folder: RunFolder
+    device: torch.device
+    stages: Stages
+    source: DataSource
+    method: Method
+    losses: dict[str, LossTerm]
+    trainer: TrainerSettings
+    meshing: MeshingSettings
+    protocol: Protocol
+    outputs: dict[str, Output]
+    on_step: Callable[[int], None] = lambda step: None  # Called with the number of steps that are done.
+
+    @cached_property
+    def budget(self) -> MemoryBudget:
+        return MemoryBudget.on(self.device, self.config["memory_gb"])
+
+    @cached_property
+    def data(self) -> PointCloud | PhotoScene:
+        """The input, in its own frame."""
+        return self.source.load(self.config["seed"], self.folder.poses_path)
+
+    @cached_property
+    def trained(self) -> tuple[torch.nn.Module, Similarity]:
+        """The representation, and the map from the input's frame into its working frame."""
+        return restore(self.method, self.folder, lambda: self.data, self.device, self.budget)
+
+    @cached_property
+    def model(self) -> "TrainedModel":
+        """The representation as `recon.load` gives it, also while it trains."""
+        from recon.training.runs.trained_model import TrainedModel  # It brings in the kernels.
+
+        return TrainedModel(self.method, *self.trained, self.meshing, self.budget)
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        """The surface, in the input's frame."""
+        mesh = read_geometry(self.folder.mesh_path)
+        assert isinstance(mesh, Mesh)
+        return mesh
+
+    def initialise(self) -> tuple[torch.nn.Module, Similarity]:
+        data = self.data
+        try:
+            return self.method.initialise(data, self.device, self.budget)
+        except ReconError as error:
+            raise ReconError(f"{self.source.path}: {error}") from error
+
+    def reopen(self) -> tuple[torch.nn.Module, Similarity]:
+        """A representation for the fit to load its checkpoint into. Photos need no first surface for that."""
+        if isinstance(self.data, PhotoScene):
+            state, scene = state_of(read_checkpoint(self.folder.checkpoint_path)), self.data.normalised()
+            if (blank := self.method.blank(state, scene, self.device, self.budget)) is not None:
+                blank.load_state_dict(state)
+                return blank, scene.to_world.inverse()
+        return self.initialise()

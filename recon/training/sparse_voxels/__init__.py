@@ -1,0 +1,1 @@
+"""`model=sparse_voxels`: its stages and its Lightning module."""
