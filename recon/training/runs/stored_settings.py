@@ -73,7 +73,8 @@ class TrustedCode:
         if (leaf, text) not in self._named:
             raise ReconError(
                 f"{key}={text} is code that no config file names, and a run folder cannot bring its own. If it is "
-                "yours, give its config folder: config_dir=FOLDER to recon.load, or --config-dir FOLDER to a command."
+                "yours, give its config folder: config_dir=FOLDER to recon.load, or --config-dir FOLDER to a command. "
+                "If it is recon's, use the version that trained it."
             )
 
     @cached_property
