@@ -5,6 +5,7 @@ tile they are, and the hits are noted as they come and sorted by pixel afterward
 """
 
 import quadrants as qd
+import torch
 from torch import Tensor
 
 from cuda_ops.binning import bin_cells, read_ahead, running_total
@@ -20,9 +21,9 @@ _FIRST_ROOM = 2**26  # Notes, for all tiles. Unused ones take no memory; too few
 
 
 @qd.func
-def _place(tile: qd.i32, slot: qd.i32, num_tiles: qd.i32) -> qd.i32:
-    """Where a note's four numbers start. The tiles take turns at pages of 256 notes, so the unused ones come last."""
-    return 4 * (((slot >> 8) * num_tiles + tile) << 8 | slot & 255)
+def _place(first: qd.i32, slot: qd.i32, page_stride: qd.i32) -> qd.i32:
+    """Where a note's four numbers start. A tile's notes begin at `first`, in pages of 256."""
+    return 4 * (first + (slot >> 8) * page_stride + (slot & 255))
 
 
 @simd_kernel
@@ -46,6 +47,8 @@ def _note_hits(
     lights: Floats,
     counts: Ints,
     room: qd.i32,
+    firsts: Ints,
+    page_stride: qd.i32,
     notes: Ints,
     num_notes: Ints,
 ) -> None:
@@ -85,7 +88,7 @@ def _note_hits(
                         members, pixel = members & members - 1, (row + (lane >> 2)) * width + column + (lane & 3)
                         lights[corner + (lane >> 2) * stride + (lane & 3)] = light[lane] * passed[lane]
                         depths = [qd.bit_cast(depth[lane], qd.i32) for depth in (entry, leaving)]
-                        place = _place(tile, qd.min(noted, room - 1), num_notes.shape[0])
+                        place = _place(firsts[tile], qd.min(noted, room - 1), page_stride)
                         for k in qd.static(range(4)):
                             notes[place + k] = (pixel, cell, depths[0], depths[1])[k]
                         counts[pixel], noted = counts[pixel] + 1, noted + 1
@@ -96,12 +99,20 @@ def _note_hits(
 
 @kernel
 def _sort_notes(
-    notes: Ints, num_notes: Ints, next_hits: Ints, cells: Ints, entries: Floats, exits: Floats, is_met: Ints
+    firsts: Ints,
+    page_stride: qd.i32,
+    notes: Ints,
+    num_notes: Ints,
+    next_hits: Ints,
+    cells: Ints,
+    entries: Floats,
+    exits: Floats,
+    is_met: Ints,
 ) -> None:
     qd.loop_config(block_dim=1)
     for tile in range(num_notes.shape[0]):
         for slot in range(num_notes[tile]):
-            place = _place(tile, slot, num_notes.shape[0])
+            place = _place(firsts[tile], slot, page_stride)
             pixel, cell, entry, leaving = [notes[place + k] for k in range(4)]
             hit = next_hits[pixel]
             next_hits[pixel], is_met[cell], cells[hit] = hit + 1, 1, cell
@@ -114,18 +125,25 @@ def find_hits(
     """`cells` and `absorption` are as the kernels take them. See `bin_cells` for the rest."""
     lists, camera = bin_cells(spans, order, size, _TILE_SIDE), cells[4]
     scene = *cells, spans, _TILE_SIDE, lists.columns, lists.starts, lists.cells, *size, *absorption
-    num_notes = spans.new_empty(len(lists.starts) - 1)
-    room, needed = 0, min(_FIRST_ROOM // len(num_notes), 128 * _TILE_SIDE**2)
-    while room < needed:
-        room = -(-needed // 256) * 256
-        if 4 * room * len(num_notes) >= 2**31:
-            raise ValueError(f"{needed} hits in a tile overflow 32-bit indices; render fewer pixels")
-        lights, counts = camera.new_zeros(len(num_notes) * (_TILE_SIDE + 4) ** 2), spans.new_zeros(size[0] * size[1])
-        notes = spans.new_empty(4 * room * len(num_notes))
-        _note_hits(*scene, lights, counts, room, notes, num_notes)
-        needed = int(num_notes.max())
+    num_tiles = len(lists.starts) - 1
+    num_notes = spans.new_empty(num_tiles)
+
+    def walk(room: int, *layout: Tensor | int) -> Tensor:
+        lights, counts = camera.new_zeros(num_tiles * (_TILE_SIDE + 4) ** 2), spans.new_zeros(size[0] * size[1])
+        _note_hits(*scene, lights, counts, room, *layout, num_notes)
+        return counts
+
+    # The tiles take turns at pages, so the unused ones come last.
+    room = 256 * -(-min(_FIRST_ROOM // num_tiles, 128 * _TILE_SIDE**2) // 256)
+    layout = 256 * torch.arange(num_tiles, dtype=torch.int32), 256 * num_tiles, spans.new_empty(4 * room * num_tiles)
+    counts = walk(room, *layout)
+    if (needed := int(num_notes.max())) > room:  # Now each tile gets just what it needs.
+        if 4 * (num_hits := int(num_notes.sum())) >= 2**31:
+            raise ValueError(f"{num_hits} hits overflow 32-bit indices; render fewer pixels")
+        layout = running_total(num_notes), 256, spans.new_empty(4 * num_hits)
+        counts = walk(needed, *layout)
     starts = running_total(counts)
     num_hits, is_met = int(starts[-1]), spans.new_zeros(len(spans))
     found = spans.new_empty(num_hits), camera.new_empty(num_hits), camera.new_empty(num_hits)
-    _sort_notes(notes, num_notes, starts.clone(), *found, is_met)
+    _sort_notes(*layout, num_notes, starts.clone(), *found, is_met)
     return Hits.among(is_met, size, starts, *found)

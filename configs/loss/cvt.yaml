@@ -17,13 +17,13 @@ structure:
 planar_zncc:
   function: recon.losses.multi_view.planar_zncc
   weight: ${by_preset:{standard:[3,10],paper:[0.1,10]}}
-  stop: 0.96
+  stop: ${by_preset:{standard:0.85,paper:0.96}}
   options:
     epsilon: 1e-4
 nonplanar_zncc:
   function: recon.losses.multi_view.nonplanar_zncc
   weight: ${by_preset:{standard:[3,10],paper:[0.1,10]}}
-  start: 0.96
+  start: ${loss.planar_zncc.stop}
   options: ${loss.planar_zncc.options}
 depth_smoothness:
   function: recon.losses.depth.depth_smoothness

@@ -37,7 +37,7 @@ model:
   smoothing: ${by_preset:{standard:0.45,paper:0.4}} # The Gaussian's width, over the farthest one's distance. Ours.
   unmet_weight: ${by_preset:{standard:0.05,paper:1}} # With masks, what the regularisers count for at cells far from a step's rays.
   blank_weight: ${by_preset:{standard:4,paper:1}} # What the regularisers of the normals count for where the photos are blank.
-  blank_slowing: ${by_preset:{standard:[0,0.6,0.9,0.9,0.9],paper:0}} # The share of each step that the SDF is spared there.
+  blank_slowing: ${by_preset:{standard:[0,0.6,0.9,0.9,0.9],paper:0}} # The share of each step that the SDF is spared there. Both need growth=split and unit=cell.
   exact_gradients: ${by_preset:{standard:true,paper:false}} # Correct the smoothing, so that it keeps planes.
   unit: ${by_preset:{standard:cell,paper:frame}} # Of the sharpness and the SDF's rate: a cell at the surface, or the frame.
   sharpness: ${by_preset:{standard:[3,4.5],paper:[10,30,60,120,240]}}

@@ -31,10 +31,6 @@ _PATH_KEYS = (
     "model.split.root",
 )
 
-# Hydra composes all jobs of a sweep to check them, and each again to run it. Kept outside the loader,
-# which a launcher sends to every job.
-_checked_jobs: dict[tuple[str, ...], DictConfig] = {}
-
 
 @contextmanager
 def composing() -> Iterator[None]:
@@ -43,7 +39,6 @@ def composing() -> Iterator[None]:
     try:
         yield
     finally:
-        _checked_jobs.clear()
         hydra._internal.hydra.ConfigLoaderImpl = ConfigLoaderImpl  # type: ignore[misc]
 
 
@@ -81,13 +76,6 @@ class _Loader(ConfigLoaderImpl):
         with open_dict(config.hydra.callbacks):  # Here, so that no command lacks it.
             config.hydra.callbacks.sweep = {"_target_": "recon.cli.sweeps.Sweep"}
         return config
-
-    def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
-        key = tuple(sweep_overrides)
-        if key in _checked_jobs:
-            return _checked_jobs.pop(key)
-        _checked_jobs[key] = super().load_sweep_config(master_config, sweep_overrides)
-        return _checked_jobs[key]
 
 
 def _first_choice(override: Override) -> str:

@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from recon.errors import ReconError
 
 MISTAKES = (ReconError, HydraException, OmegaConfBaseException, OSError)
+_OPTIONAL_GROUPS = {"init", "prior", "decoder"}  # Only some models refer to these.
 Errors = tuple[type[Exception], ...]
 
 
@@ -28,7 +29,7 @@ def require_additions_are_read(cfg: DictConfig) -> None:
     """Hydra accepts any `+key=value`. Within a group its class refuses it, but at the top it would be ignored."""
     hydra = HydraConfig.get()
     added = {match[1] for line in hydra.overrides.task if (match := re.match(r"\+([\w.]+)=", line))}
-    for key in sorted(added - hydra.runtime.choices.keys()):
+    for key in sorted(added - (hydra.runtime.choices.keys() - _OPTIONAL_GROUPS)):
         top = key.partition(".")[0]
         is_new = key == top or (top != "loss" and all(f"{top}.{name}" in added for name in cfg[top]))
         if is_new and not re.search(rf"\$\{{(oc\.select:)?{top}\b", OmegaConf.to_yaml(cfg)):

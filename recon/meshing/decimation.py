@@ -1,12 +1,12 @@
 """Cutting a mesh down to a number of faces, by collapsing the edges that move it least (Garland and Heckbert, 1997)."""
 
-import re
 import tempfile
 from pathlib import Path
 
 import fast_simplification
 import numpy as np
 import pycolmap
+import trimesh
 from scipy.sparse import csr_array
 
 from recon.geometry import Mesh, Similarity
@@ -34,17 +34,8 @@ def decimate(mesh: Mesh, max_faces: int) -> Mesh:
         rough, final = Path(name, "rough.ply"), Path(name, "final.ply")
         Mesh(vertices * (_COLMAP_SIDE / _WORKING_SIDE), faces).save(rough)
         pycolmap.simplify_mesh(rough, final, options)
-        vertices, faces = _read_colmap_ply(final)
-    return Mesh(to_working.inverse()(vertices.astype(np.float64) / _COLMAP_SIDE), faces)
-
-
-def _read_colmap_ply(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Its [V, 3] float32 vertices and [F, 3] int32 faces. Importing trimesh would take as long as COLMAP does."""
-    header, _, body = path.read_bytes().partition(b"end_header\n")
-    num_vertices, num_faces = map(int, re.findall(rb"element \w+ (\d+)", header))
-    vertices = np.frombuffer(body, "<f4", 3 * num_vertices).reshape(-1, 3)
-    faces = np.frombuffer(body, "u1, (3,)<i4", offset=vertices.nbytes)["f1"]
-    return vertices, faces.reshape(num_faces, 3).copy()
+        found = trimesh.load_mesh(final, process=False)
+    return Mesh(to_working.inverse()(np.array(found.vertices) / _COLMAP_SIDE), np.array(found.faces, np.int32))
 
 
 def _count_border_edges(faces: np.ndarray, num_vertices: int) -> int:

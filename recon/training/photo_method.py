@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from recon.training.learner import Learner
 
 _FEWEST_PIXELS = 64 * 64  # Of the bounds in a photo. Coarser levels show too little to learn from.
-_FEWEST_VIEWS = 2  # One camera alone cannot tell how far a surface is.
 _SMALLEST_PIECE = 1e-3  # As a share of the mesh's area.
 
 
@@ -121,7 +120,7 @@ class PhotoMethod(Method):
             if not settings.keep_unseen:
                 import torch
 
-                fewest = 1 if scene.has_masks else 2
+                fewest = 1 if scene.has_masks else 2  # Without outlines, one camera cannot tell how far a surface is.
                 painted, faces = without_vertices(torch.cat([vertices, colors], dim=1), faces, views_seen < fewest)
                 vertices, colors = painted[:, :3], painted[:, 3:].byte()
         if not len(faces):

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import recon
 from recon.data.geometry_files import read_geometry
 from recon.data.photos.generated import write_photo_scene
 from recon.data.shapes import ribbed_knot
@@ -169,12 +171,33 @@ def test_a_run_that_diverges_stops_before_it_saves(photos, tmp_path, steps):
         ("+loss.color.options.flor=1", "flor"),
         ("data.bounds=[3,3,3,4,4,4]", "No point in the bounds"),
         ("decoder=tcnn", "decoder=tcnn"),
+        ("+prior=depth_anything", "no config refers to it"),
         ("model=kernel_field", "Use model=cvt"),
     ],
 )
 def test_mistakes_are_named(photos, tmp_path, override, message):
     assert message in refusal(tmp_path, photos, *([] if override.startswith("model=") else SHORT), override)
     assert not (tmp_path / "checkpoints").exists()
+
+
+def test_only_surface_without_texture_is_held_back(photos, tmp_path):
+    blank = shutil.copytree(photos, tmp_path / "blank")
+    for path in (blank / "image").iterdir():
+        Image.new("RGB", (160, 120), "white").save(path)
+
+    def state(scene, slowing):
+        folder = tmp_path / f"{scene.name}{slowing}"
+        train(folder, scene, *SHORT, "init=none", "~export", "~report", f"model.blank_slowing={slowing}")
+        found = torch.load(folder / "checkpoints/last.ckpt")["state_dict"]
+        seen = found["representation.usage"][:, 0] > 1
+        vertices, bounds = read_geometry(folder / "mesh.ply").vertices, recon.load(folder).bounds
+        radii = np.linalg.norm(vertices - (bounds.lower + bounds.upper) / 2, axis=1)
+        return found["representation.blankness"][seen].median(), radii.std()
+
+    (textured, _), (blankness, free), (_, held) = state(photos, 0), state(blank, 0), state(blank, 1)
+    assert textured < 0.1
+    assert blankness > 0.9
+    assert held < 0.5 * free  # It stays a sphere.
 
 
 def test_points_are_refused(photos, tmp_path):

@@ -93,6 +93,11 @@ def test_optuna_minimises_the_headline_and_goes_on_where_it_stopped(tmp_path):
     assert best.best_value == scores[best.best_params["model.size"]] == min(scores.values())
 
 
+def test_optuna_may_draw_the_same_settings_twice(tmp_path):
+    sweep(tmp_path, *OPTUNA[:2], "model.size=choice(1,2)", f"reference={tmp_path / 'knot.ply'}")
+    assert {record(folder)["status"] for folder in tmp_path.glob("sweep/toy/*")} == {"finished"}
+
+
 def test_optuna_trains_nothing_without_a_reference(tmp_path, capsys):
     with untroubled() as reach, pytest.raises(SystemExit, match="Not all jobs finished"):
         sweep(tmp_path, *OPTUNA, f"hydra.sweeper.storage=sqlite:///{tmp_path}/study.db")

@@ -78,7 +78,7 @@ def _count_support(centers: np.ndarray, radius: float, cameras: list[Camera], ga
         touches_mask = gap_there**2 + squared_overhang <= (radius * camera.focal.max() * inverse_depth + 1) ** 2
         num_for += is_ahead & touches_mask
         num_against += is_ahead & ~touches_mask & (squared_overhang == 0)
-        if (is_kept := num_against <= len(cameras) // _VIEWS_PER_VETO).mean() < 0.9:
+        if (is_kept := num_against <= len(cameras) // _VIEWS_PER_VETO).sum() < 0.9 * len(alive):
             alive, num_for, num_against = alive[is_kept], num_for[is_kept], num_against[is_kept]
             coordinates = coordinates.compress(is_kept, axis=1)
     support = np.zeros(len(centers), int)

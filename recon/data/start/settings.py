@@ -51,6 +51,7 @@ class Start(Settings):
 class MeshStart(Start):
     """From what the cameras see of a mesh, such as another run's."""
 
+    megapixels: PositiveFloat
     path: Path
 
     def depth_maps(self, scene: PhotoScene, pictures: list[Picture]) -> list[DepthMap]:

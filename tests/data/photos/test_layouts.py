@@ -127,6 +127,10 @@ def test_a_missing_photo_is_named_and_can_be_skipped(tmp_path, torus, shots, wri
     assert_same_views(load(tmp_path, skip_missing=True).views, shots[:4] + shots[5:], torus.vertices)
 
 
+def holding(text):
+    return lambda path: path.write_text(text)
+
+
 def edit_image(change):
     def edit(path):
         with Image.open(path) as image:
@@ -151,8 +155,10 @@ def cut(path):
         (writers.idr, "cameras_sphere.npz", cut, "cameras_sphere.npz"),
         (writers.colmap_text, "images/003.png", edit_image(lambda i: i.rotate(90, expand=True)), "003.png is 72 x 96"),
         (writers.colmap_text, "sparse/0/cameras.txt", cut, "cameras.txt"),
+        (writers.colmap_text, "sparse/0/cameras.txt", holding("1 NEW 96 72 9 48 36"), "no camera model NEW"),
+        (writers.colmap_text, "sparse/0/cameras.txt", holding("1 PINHOLE 96 72 9 48 36"), "3 parameters"),
         (writers.colmap_text, "sparse/0/images.txt", Path.unlink, "images.txt"),
-        (writers.colmap_binary, "sparse/images.bin", cut, "images.bin is missing, cut short"),
+        (writers.colmap_binary, "sparse/images.bin", cut, "images.bin is cut short"),
         (writers.transforms, "transforms.json", cut, "transforms.json"),
         (writers.transforms, "transforms/003.png", edit_image(lambda i: i.convert("RGB")), "003.png has no mask"),
         (writers.mvsnet, "cams/00000003_cam.txt", cut, "00000003_cam.txt"),

@@ -107,5 +107,5 @@ def test_a_small_copy_is_the_same_without_undistorting_the_whole_photo(tmp_path,
     small_camera, subject = read_subject(view, max_pixels=70 * 70)
     assert small_camera.size == pytest.approx((70, 70), abs=1)
     assert (subject.mask > 127).mean() == pytest.approx(np.pi / 4 / 1.1**2, abs=0.04)
-    expected = pattern(small_camera.unproject(small_camera.pixel_centers())[..., :2])
-    assert lens or abs(subject.rgb - expected.astype(int)).mean() < 1
+    in_photo = (lens or Lens("PINHOLE")).pixels(camera, small_camera.unproject(small_camera.pixel_centers()))
+    assert abs(subject.rgb - pattern(camera.unproject(in_photo)[..., :2]).astype(int)).mean() < 1

@@ -70,14 +70,19 @@ def _read(path: Path, binary: Callable[[bytes], T], text: Callable[[TextIO], T])
             return binary(path.read_bytes())
         with open_text(path) as file:
             return text(file)
-    except (OSError, ValueError, LookupError, OverflowError, struct.error) as error:
-        raise ReconError(f"{path} is missing, cut short or damaged. Copy or export it again.") from error
+    except OSError as error:
+        raise ReconError(f"{path} is missing or cannot be read: {error.strerror}. Copy it again.") from error
+    except (ValueError, LookupError, OverflowError, struct.error) as error:
+        raise ReconError(f"{path} is cut short or damaged ({error}). Copy or export it again.") from error
 
 
 def _blank_camera(model: int | str, width: int, height: int) -> pycolmap.Camera:
     import pycolmap
 
-    return pycolmap.Camera.create_from_model_id(0, pycolmap.CameraModelId(model), 1.0, width, height)
+    try:
+        return pycolmap.Camera.create_from_model_id(0, pycolmap.CameraModelId(model), 1.0, width, height)
+    except (ValueError, LookupError):
+        raise ValueError(f"pycolmap {pycolmap.__version__} knows no camera model {model}") from None
 
 
 def _binary_cameras(content: bytes) -> dict[int, pycolmap.Camera]:
@@ -122,7 +127,9 @@ def _text_cameras(file: TextIO) -> dict[int, pycolmap.Camera]:
     cameras = {}
     for camera_id, model, width, height, *parameters in map(str.split, _records(file)):
         camera = cameras[int(camera_id)] = _blank_camera(model, int(width), int(height))
-        camera.params = np.array(parameters, float).reshape(camera.params.shape).tolist()
+        if len(parameters) != len(camera.params):
+            raise ValueError(f"camera {camera_id} has {len(parameters)} parameters, and {model} {len(camera.params)}")
+        camera.params = np.array(parameters, float).tolist()
     return cameras
 
 
