@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from experiments.features import Commands, Feature, made_once
+from experiments.features.knots import knot_mesh, knot_photos
 from experiments.measuring import ROOT, TRAIN, python_cost
-from recon.data.shapes import ribbed_knot
-from recon.geometry import Mesh, Photo
+from recon.geometry import Photo
 
 _LOAD = "import sys; from recon.data.source import DataSource; scene = DataSource(path=sys.argv[1]).load(0)"
 _NEIGHBORS = f"{_LOAD}; from recon.data.photos.neighbors import neighbor_views; neighbor_views(scene, 8)"
@@ -24,7 +24,7 @@ for view in scene.views: PhotoPyramids(0).get(view, 2)"""
 _POSES = f"import os; os.environ['XDG_CACHE_HOME'] = os.getcwd(); {_LOAD}"
 _WITH_MESH = f"""{_LOAD}
 import torch; from pathlib import Path; from recon.data.geometry_files import read_geometry
-mesh = read_geometry(Path(sys.argv[2], "mesh.ply"))
+mesh = read_geometry(Path(sys.argv[2]))
 """
 _OBSERVE = f"""{_WITH_MESH}from recon.meshing.visibility import observe
 photos = ((view.camera, view.read_photo()) for view in scene.views)
@@ -35,7 +35,7 @@ _RENDER = """import sys, recon; from recon.geometry.camera_paths import orbit
 model = recon.load(sys.argv[1])
 for camera in orbit(model.bounds, list(model.cameras.values()), int(sys.argv[2])): model.render(camera)"""
 
-_NUM_PHOTOS, _SIZE = 30, (640, 480)
+_NUM_PHOTOS = 50
 _LAYOUTS = {
     "colmap_binary": "COLMAP, binary",
     "colmap_text": "COLMAP, text",
@@ -122,24 +122,8 @@ def _video(folder: Path, num_frames: int) -> None:
         room.photograph(camera).save(folder / f"{index:04d}.jpg", quality=93)
 
 
-@_kept
-def _knot_photos(folder: Path, num_photos: int) -> None:
-    from recon.data.photos.generated import write_photo_scene
-
-    write_photo_scene(folder, ribbed_knot(), num_photos, _SIZE, supersampling=1)
-
-
-@_kept
-def _knot(folder: Path, num_faces: int) -> None:
-    """It is as rough as a reconstruction, at a twentieth of an edge."""
-    round_steps = round(math.sqrt(num_faces / 30))
-    knot = ribbed_knot(15 * round_steps, round_steps)
-    roughness = np.random.default_rng(0).normal(0, 0.024 / round_steps, knot.vertices.shape)
-    Mesh(knot.vertices + roughness, knot.faces, knot.colors).save(folder / "mesh.ply")
-
-
 def _training(inputs: Path, run: Path) -> list[str]:
-    scene = _knot_photos(inputs, _NUM_PHOTOS)
+    scene = knot_photos(inputs, _NUM_PHOTOS)
     settings = ["model=cvt", "init=mesh", f"init.path={scene / 'reference.ply'}", "trainer.max_steps=0"]
     return [TRAIN, f"data.path={scene}", *settings, f"hydra.run.dir={run}"]
 
@@ -154,11 +138,11 @@ def _in_python(program: str, write: Callable[[Path, int], Path], inputs: Path, c
 
 
 def _observe(inputs: Path, num_faces: int) -> Commands:
-    return {"python": ["-c", _OBSERVE, str(_knot_photos(inputs, _NUM_PHOTOS)), str(_knot(inputs, num_faces))]}
+    return {"python": ["-c", _OBSERVE, str(knot_photos(inputs, _NUM_PHOTOS)), str(knot_mesh(inputs, num_faces))]}
 
 
 def _texture(inputs: Path, num_photos: int) -> Commands:
-    return {"python": ["-c", _TEXTURE, str(_knot_photos(inputs, num_photos)), str(_knot(inputs, 90_000))]}
+    return {"python": ["-c", _TEXTURE, str(knot_photos(inputs, num_photos)), str(knot_mesh(inputs, 90_000))]}
 
 
 def _stage_again(file: str, inputs: Path, num_faces: int) -> Commands:
@@ -166,7 +150,7 @@ def _stage_again(file: str, inputs: Path, num_faces: int) -> Commands:
     run = inputs / "photos_continued"
     shutil.rmtree(run, ignore_errors=True)
     shutil.copytree(_run(inputs), run)
-    shutil.copy(_knot(inputs, num_faces) / "mesh.ply", run)
+    shutil.copy(knot_mesh(inputs, num_faces), run / "mesh.ply")
     (run / file).unlink()
     return {"command": _training(inputs, run)}
 
@@ -195,7 +179,7 @@ FEATURES = (
     _reading("Recover poses of a video", _video, "frames", 6, 20, _POSES),
     Feature("Visibility and vertex colours", "faces", 10_000, 500_000, _observe),
     Feature("Texture and GLB, by faces", "faces", 10_000, 500_000, partial(_stage_again, "mesh.glb")),
-    Feature("Texture and GLB, by photos", "photos", 4, _NUM_PHOTOS, _texture),
+    Feature("Texture and GLB, by photos", "photos", 12, _NUM_PHOTOS, _texture),
     Feature("Report of a photo run", "faces", 10_000, 500_000, partial(_stage_again, "report.html")),
     Feature("Render an orbit", "frames", 2, 10, _render),
 )

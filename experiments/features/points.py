@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments.features import Commands, Feature, made_once
+from experiments.features.knots import knot_cloud
 from experiments.measuring import TRAIN, noisy_samples
 from recon.data.shapes import ribbed_knot
 from recon.geometry import Mesh
@@ -22,10 +23,6 @@ _QUERY = f"""{_READ}from recon.uncertainty import Posterior
 Posterior(data.points[:100_000], data.normals[:100_000])(data.points + 0.001)"""
 
 Writer = Callable[[Path, int], object]
-
-
-def _kept(inputs: Path, name: str, write: Writer, count: int) -> str:
-    return str(made_once(inputs / f"points-{count}-{name}", lambda path: write(path, count)))
 
 
 def _table(count: int) -> np.ndarray:
@@ -51,11 +48,6 @@ _XYZ, _NORMAL, _COLOR = "{:.6f} {:.6f} {:.6f}", " {:.6f} {:.6f} {:.6f}", " 0.5 2
 _PLY = "ply\nformat ascii 1.0\nelement vertex {}\n" + "".join(f"property float {name}\n" for name in "xyz")
 _PLY_NORMALS = "".join(f"property float n{name}\n" for name in "xyz")
 _PTX = "{}\n1\n0 0 0\n1 0 0\n0 1 0\n0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n"
-
-
-def _cloud(path: Path, count: int) -> None:
-    cloud = noisy_samples(ribbed_knot(), count, 0)
-    write_geometry(path, cloud.points, normals=cloud.normals)
 
 
 def _bare_cloud(outlier_share: float, path: Path, count: int) -> None:
@@ -112,7 +104,8 @@ def _range_scans(path: Path, count: int) -> None:
 
 
 def _script(code: str, name: str, write: Writer, inputs: Path, count: int) -> Commands:
-    return {"python": ["-c", code, _kept(inputs, name, write, count)]}
+    path = made_once(inputs / f"points-{count}-{name}", lambda path: write(path, count))
+    return {"python": ["-c", code, str(path)]}
 
 
 def _on_file(title: str, name: str, write: Writer, usual: int, unit: str = "points", code: str = _READ) -> Feature:
@@ -120,8 +113,12 @@ def _on_file(title: str, name: str, write: Writer, usual: int, unit: str = "poin
     return Feature(title, unit, 10_000, usual, partial(_script, code, name, write))
 
 
+def _on_cloud(code: str, inputs: Path, count: int) -> Commands:
+    return {"python": ["-c", code, str(knot_cloud(inputs, count))]}
+
+
 def _cloud_to_mesh(inputs: Path, count: int) -> Commands:
-    path = _kept(inputs, "cloud.ply", _cloud, count)
+    path = str(knot_cloud(inputs, count))
     return {
         "command": [TRAIN, f"data.path={path}"],
         "python": ["-c", _RECONSTRUCT, path],
@@ -131,17 +128,17 @@ def _cloud_to_mesh(inputs: Path, count: int) -> Commands:
 
 def _finer_mesh(inputs: Path, num_vertices: int) -> Commands:
     resolution = round(math.sqrt(num_vertices / 2.7))  # As it is on the knot.
-    return {"python": ["-c", _RECONSTRUCT, _kept(inputs, "cloud.ply", _cloud, 100_000), str(resolution)]}
+    return {"python": ["-c", _RECONSTRUCT, str(knot_cloud(inputs, 100_000)), str(resolution)]}
 
 
 def _learn(inputs: Path, count: int) -> Commands:
-    path = _kept(inputs, "cloud.ply", _cloud, count)
+    path = str(knot_cloud(inputs, count))
     return {"command": [TRAIN, f"data.path={path}", "data.noise=0.002", "model.learn=true", "trainer.max_steps=50"]}
 
 
 _BINARY, _TEXT = 1_000_000, 200_000
 FEATURES = (
-    _on_file("Read binary PLY", "cloud.ply", _cloud, _BINARY),
+    Feature("Read binary PLY", "points", 10_000, _BINARY, partial(_on_cloud, _READ)),
     _on_file("Read LAS", "cloud.las", _las, _BINARY),
     _on_file("Read LAZ", "cloud.laz", _las, _BINARY),
     _on_file("Read E57", "cloud.e57", _e57, _BINARY),
@@ -163,6 +160,6 @@ FEATURES = (
     _on_file("Cloud without normals to mesh", "bare.ply", partial(_bare_cloud, 0), 200_000, code=_RECONSTRUCT),
     _on_file("The same with 1 % outliers", "outliers.ply", partial(_bare_cloud, 0.01), 200_000, code=_RECONSTRUCT),
     Feature("Cloud of 100K points to a finer mesh", "vertices", 10_000, 500_000, _finer_mesh),
-    _on_file("Deviations at any point", "cloud.ply", _cloud, _BINARY, "queries", _QUERY),
+    Feature("Deviations at any point", "queries", 10_000, _BINARY, partial(_on_cloud, _QUERY)),
     Feature("Learn for 50 steps on a noisy cloud, and mesh", "points", 10_000, 100_000, _learn),
 )

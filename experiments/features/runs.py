@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from experiments.features import Commands, Feature, made_once
+from experiments.features.knots import knot_cloud, knot_mesh, knot_photos
 from experiments.generated_scans import write_dtu_scan, write_tnt_scene
-from experiments.measuring import EVAL, ROOT, TRAIN, noisy_samples, python_cost
-from recon.data.shapes import ribbed_knot
+from experiments.measuring import EVAL, ROOT, TRAIN, python_cost
 from recon.files import write_json
-from recon.geometry.writing import write_geometry
 
 MISTAKE = """from recon.cli.train import main
 try: main()
@@ -19,10 +18,15 @@ except SystemExit as stop: assert "resolution" in stop.code
 """
 SCORE = """from pathlib import Path
 from recon.data.geometry_files import read_geometry
-from recon.training.scoring import PointsProtocol
-scorer = PointsProtocol(reference={!r}, samples={}, figures=False).prepare()
-scorer.score(read_geometry(Path({!r})), Path())
+from recon.training import scoring
+scoring.{}(**{!r}).prepare().score(read_geometry(Path({!r})), Path())
 """
+PROTOCOLS = {
+    "points": "PointsProtocol",
+    "dtu": "DtuProtocol",
+    "tnt": "TanksAndTemplesProtocol",
+    "blendedmvs": "BlendedMvsProtocol",
+}
 CHECKPOINT = """from pathlib import Path
 import torch
 from recon.geometry import Similarity
@@ -34,14 +38,6 @@ LOAD = "import recon; model = recon.load({!r}); model.query([0, 0, 0])"
 INDEX = "from pathlib import Path; from recon.training.showing.report import write_index; write_index(Path({!r}))"
 
 
-def cloud(inputs: Path, num_points: int) -> Path:
-    def write(path: Path) -> None:
-        samples = noisy_samples(ribbed_knot(), num_points, 0)
-        write_geometry(path, samples.points, normals=samples.normals)
-
-    return made_once(inputs / f"knot_samples_{num_points}.ply", write)
-
-
 def finished(*arguments: str) -> list[str]:
     """Run train.py to its end, or find that it has been. Returns the command."""
     python_cost(TRAIN, *arguments)
@@ -50,16 +46,11 @@ def finished(*arguments: str) -> list[str]:
 
 def points_run(inputs: Path, num_points: int) -> tuple[Path, list[str]]:
     run = inputs / f"points_run_{num_points}"
-    return run, finished(f"data.path={cloud(inputs, num_points)}", f"hydra.run.dir={run}")
+    return run, finished(f"data.path={knot_cloud(inputs, num_points)}", f"hydra.run.dir={run}")
 
 
 def photos_run(inputs: Path, num_photos: int, num_sites: int) -> Path:
-    from recon.data.photos.generated import write_photo_scene  # Torch would raise the least peak of each command.
-
-    write = partial(
-        write_photo_scene, mesh=ribbed_knot(240, 24), num_views=num_photos, size=(400, 300), supersampling=1
-    )
-    photos, run = made_once(inputs / f"knot_photos_{num_photos}", write), inputs / f"cvt_run_{num_photos}_{num_sites}"
+    photos, run = knot_photos(inputs, num_photos, 400), inputs / f"cvt_run_{num_photos}_{num_sites}"
     untrained = "init=none", "trainer.max_steps=0", f"model.first_sites={num_sites}", f"model.last_sites={num_sites}"
     finished("model=cvt", f"data.path={photos}", *untrained, "~export", "~report", f"hydra.run.dir={run}")
     return run
@@ -72,24 +63,21 @@ def starting(_: Path, num_settings: int) -> Commands:
 
 def scoring(protocol: str, mesh: Path, **settings: object) -> Commands:
     overrides = [f"protocol.{key}={value}" for key, value in settings.items()]
-    return {"command": [EVAL, f"protocol={protocol}", f"mesh={mesh}", *overrides]}
-
-
-def knot(inputs: Path, num_faces: int) -> Path:
-    round_steps = round((num_faces / 30) ** 0.5)
-    return made_once(
-        inputs / f"knot_{num_faces}.ply", lambda path: ribbed_knot(15 * round_steps, round_steps).save(path)
-    )
+    texts = {key: str(value) for key, value in settings.items()}
+    return {
+        "command": [EVAL, f"protocol={protocol}", f"mesh={mesh}", *overrides],
+        "python": ["-c", SCORE.format(PROTOCOLS[protocol], texts, str(mesh))],
+    }
 
 
 def scoring_points(inputs: Path, count: int) -> Commands:
-    mesh, reference = knot(inputs, 2 * count), cloud(inputs, count)
-    in_python = {"python": ["-c", SCORE.format(str(reference), count, str(mesh))]}
-    return scoring("points", mesh, reference=reference, samples=count) | in_python
+    return scoring(
+        "points", knot_mesh(inputs, 2 * count), reference=knot_cloud(inputs, count), samples=count, figures=False
+    )
 
 
 def scoring_blendedmvs(inputs: Path, num_faces: int) -> Commands:
-    mesh, reference = knot(inputs, num_faces), knot(inputs, num_faces // 2)
+    mesh, reference = knot_mesh(inputs, num_faces), knot_mesh(inputs, num_faces // 2)
     return scoring("blendedmvs", mesh, reference=reference)
 
 
@@ -128,7 +116,7 @@ def using_photos_run(inputs: Path, num_sites: int) -> Commands:
 
 
 def sweeping(inputs: Path, num_jobs: int) -> Commands:
-    jobs = ["-m", f"data.path={cloud(inputs, 1000)}", "meshing.resolution=32", f"seed=range({num_jobs})"]
+    jobs = ["-m", f"data.path={knot_cloud(inputs, 1000)}", "meshing.resolution=32", f"seed=range({num_jobs})"]
     return {"sweep": [TRAIN, *jobs], "again": finished(*jobs, f"hydra.sweep.dir={inputs / 'sweep'}")}
 
 
