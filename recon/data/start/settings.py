@@ -54,20 +54,33 @@ class MeshStart(Start):
     megapixels: PositiveFloat
     path: Path
 
+    def solid(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> Solid | None:
+        self._read(scene)  # A wrong file is refused before the photos are decoded.
+        return super().solid(scene, device, budget)
+
     def depth_maps(self, scene: PhotoScene, pictures: list[Picture]) -> list[DepthMap]:
-        from recon.data.geometry_files import read_geometry
         from recon.data.start.mesh_depths import mesh_depths
+
+        maps = mesh_depths(self._read(scene), pictures)
+        if not any(each.is_surface.any() for each in maps):
+            raise self._misplaced()
+        return maps
+
+    def _read(self, scene: PhotoScene) -> Mesh:
+        """The mesh in the working frame."""
+        from recon.data.geometry_files import read_geometry
 
         path = self.path / "mesh.ply" if self.path.is_dir() else self.path
         mesh = read_geometry(path)
         if not isinstance(mesh, Mesh):
             raise ReconError(f"init.path={path} has no faces. Mesh it first, with train.py data.path={path}.")
         vertices = scene.to_world.inverse()(mesh.vertices)
-        maps = mesh_depths(Mesh(vertices, mesh.faces), pictures)
-        is_inside = ((vertices > scene.bounds.lower) & (vertices < scene.bounds.upper)).all(axis=1)
-        if not (is_inside.any() and any(each.is_surface.any() for each in maps)):
-            raise ReconError(
-                f"init.path={path} is not where the photos show the scene. Give a mesh in the frame and units of "
-                "the cameras."
-            )
-        return maps
+        if not ((vertices > scene.bounds.lower) & (vertices < scene.bounds.upper)).all(axis=1).any():
+            raise self._misplaced()
+        return Mesh(vertices, mesh.faces)
+
+    def _misplaced(self) -> ReconError:
+        return ReconError(
+            f"init.path={self.path} is not where the photos show the scene. Give a mesh in the frame and units of "
+            "the cameras."
+        )

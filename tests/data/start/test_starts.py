@@ -63,8 +63,9 @@ def test_a_run_in_other_units_can_be_the_start(bowl, tmp_path, masks, winding):
 def test_a_mesh_that_cannot_be_the_start_is_refused(bowl, tmp_path, name, cause):
     Mesh(1000 * np.array(BOWL.vertices) + 50, np.array(BOWL.faces)).save(tmp_path / "far.ply")
     np.savetxt(tmp_path / "cloud.xyz", BOWL.vertices)
+    unread = tuple(View("", view.camera, lambda: pytest.fail("A photo was decoded first")) for view in bowl.views[:3])
     with pytest.raises(ReconError, match=cause):
-        MeshStart(megapixels=1, path=tmp_path / name).solid(replace(bowl, views=bowl.views[:3]), CPU, BUDGET)
+        MeshStart(megapixels=1, path=tmp_path / name).solid(replace(bowl, views=unread), CPU, BUDGET)
 
 
 def assert_is_the_bowl(solid):
