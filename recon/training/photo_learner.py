@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -26,6 +26,7 @@ class PhotoLearner(Learner):
     """Each parameter is trained at the rate that `method.learning_rates` gives for a part of its name."""
 
     representation: PhotoModel
+    stepped_in_adapt: ClassVar[tuple[str, ...]] = ()  # The parameters that Adam leaves to `adapt`.
 
     def __init__(self, model: PhotoModel, losses: dict[str, LossTerm], seed: int, method: PhotoMethod) -> None:
         super().__init__(model, losses)
@@ -67,6 +68,10 @@ class PhotoLearner(Learner):
             if not members:
                 raise ReconError(f"model.learning_rates.{key} matches no parameter. Check it against --help.")
             groups.append({"params": members, "name": key})
+        covered = {*self.method.learning_rates, *self.stepped_in_adapt}
+        for name, parameter in self.representation.named_parameters():
+            if parameter.requires_grad and covered.isdisjoint(name.split(".")):
+                raise ReconError(f"{name} has no rate. Add it, or its module, to model.learning_rates; 0 freezes it.")
         # Gradients are means over up to millions of cells, so the usual eps would swamp them.
         return torch.optim.Adam(groups, betas=self.method.betas, eps=1e-15, fused=True)
 

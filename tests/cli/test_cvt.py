@@ -167,6 +167,7 @@ def test_a_run_that_diverges_stops_before_it_saves(photos, tmp_path, steps):
         ("model.sharpness=[1,0]", "model.sharpness"),
         ("model.doublings=[0.5,0.2]", "ascending"),
         ("+model.learning_rates.colour=1", "matches no parameter"),
+        ("~model.learning_rates.decoder", "has no rate"),
         ("loss.color.weight=-1", "loss.color.weight"),
         ("+loss.color.options.flor=1", "flor"),
         ("data.bounds=[3,3,3,4,4,4]", "No point in the bounds"),

@@ -26,6 +26,7 @@ class CvtLearner(PhotoLearner):
 
     representation: Cvt
     method: CvtMethod
+    stepped_in_adapt = ("sites",)
 
     def sizes(self) -> dict[str, float]:
         return {
