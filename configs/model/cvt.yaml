@@ -16,7 +16,7 @@ model:
   megapixels: ${by_preset:{standard:0.5,fine:2.0,paper:null}} # Photos are halved until the bounds cover no more.
   doublings: ${by_preset:{draft:[0.1,0.6],standard:[0.05,0.55],fine:[0.03,0.15,0.5],paper:[0.2,0.4,0.6]}} # When their size doubles. Ours.
   crop_margin: ${by_preset:{standard:0.05,paper:null}} # Render only this far around a mask. null renders it all.
-  max_rays: ${by_preset:{draft:100000,standard:200000,fine:1000000,paper:null}} # A larger photo gives a window a step, around a random site.
+  max_rays: ${by_preset:{draft:100000,standard:200000,fine:1000000,paper:null}} # A larger photo gives a window a step, around a random site. Without masks, 0.6 times this.
   pairs_per_step: ${by_preset:{standard:1,paper:2}} # Of a view and one of its neighbours.
   num_neighbors: 8 # To draw that one from. Ours.
 

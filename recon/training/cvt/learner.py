@@ -1,5 +1,7 @@
 """The CVT's Lightning module."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,6 +21,7 @@ from recon.training.photo_data_module import PhotoBatch, PosedPhoto
 from recon.training.photo_learner import PhotoLearner, compare
 
 _MEMORY = 0.7  # What each round of growth keeps of the errors before it.
+_SHARE_WITHOUT_MASKS = 0.6  # Of `max_rays`. Then no ray is a cheap one that passes beside the object.
 
 
 class CvtLearner(PhotoLearner):
@@ -65,6 +68,8 @@ class CvtLearner(PhotoLearner):
     def _windows(self, group: tuple[PosedPhoto, ...]) -> tuple[PosedPhoto, ...]:
         """At most `max_rays` of each photo, around one site. Sites crowd where the scene needs the most work."""
         model, most = self.representation, self.method.max_rays
+        if most is not None and not model.scene.has_masks:
+            most = math.ceil(most * _SHARE_WITHOUT_MASKS)
         if most is None or max(photo.rgb[..., 0].numel() for photo in group) <= most:
             return group
         rows = torch.randint(len(model.sites), (64,), generator=self.generator(), device=self.device)
