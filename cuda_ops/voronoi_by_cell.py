@@ -135,7 +135,8 @@ def find_hits(
 
     # The tiles take turns at pages, so the unused ones come last.
     room = 256 * -(-min(_FIRST_ROOM // num_tiles, 128 * _TILE_SIDE**2) // 256)
-    layout = 256 * torch.arange(num_tiles, dtype=torch.int32), 256 * num_tiles, spans.new_empty(4 * room * num_tiles)
+    firsts = 256 * torch.arange(num_tiles, dtype=torch.int32, device=spans.device)
+    layout = firsts, 256 * num_tiles, spans.new_empty(4 * room * num_tiles)
     counts = walk(room, *layout)
     if (needed := int(num_notes.max())) > room:  # Now each tile gets just what it needs.
         if 4 * (num_hits := int(num_notes.sum())) >= 2**31:
