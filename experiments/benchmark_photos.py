@@ -31,6 +31,7 @@ SERIES = {
     "sparse_voxels, no masks": ["model=sparse_voxels", "data.masks=false"],
 }
 LENGTHS = {"step 0": ["trainer.max_steps=0"], "draft": ["preset=draft"], "default": []}
+MARKERS = {"step 0": "x", "draft": "v", "default": "o", "points": "*", "mesh": "s"}
 
 
 def measure(
@@ -63,15 +64,16 @@ def plot(scenes: dict[str, Any], path: Path) -> None:
         for name, runs in series.items():
             ordered = sorted(runs.items(), key=lambda pair: pair[1]["seconds"])
             color = f"C{list(SERIES).index(name)}" if name in SERIES else "black"
-            axes.plot(*([run[key] for _, run in ordered] for key in ("seconds", "chamfer")), "o-", label=name, c=color)
+            axes.plot(*([run[key] for _, run in ordered] for key in ("seconds", "chamfer")), label=name, c=color)
             for label, run in ordered:
-                place = run["seconds"], run["chamfer"]
-                axes.annotate(label, place, (4, 4), textcoords="offset points", fontsize=8, color=color)
+                axes.plot(run["seconds"], run["chamfer"], MARKERS[label], c=color)
+        for label, marker in MARKERS.items():
+            axes.plot([], [], marker, c="gray", label=label)
         axes.set(title=scene, xlabel="Seconds, whole process", ylabel="Chamfer, mm", xlim=0, yscale="log")
-        axes.set_yticks([0.2, 0.3, 0.5, 1, 2], ["0.2", "0.3", "0.5", "1", "2"])
+        axes.set_yticks([0.2, 0.3, 0.5, 1], ["0.2", "0.3", "0.5", "1"])
         axes.minorticks_off()
         axes.grid(alpha=0.3)
-        axes.legend(fontsize=8, loc="upper center")
+        axes.legend(fontsize=8, loc="upper center", ncols=2)
     figure.savefig(path, dpi=100)
 
 
