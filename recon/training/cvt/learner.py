@@ -21,7 +21,7 @@ from recon.training.photo_data_module import PhotoBatch, PosedPhoto
 from recon.training.photo_learner import PhotoLearner, compare
 
 _MEMORY = 0.7  # What each round of growth keeps of the errors before it.
-_SHARE_WITHOUT_MASKS = 0.6  # Of `max_rays`. Then no ray is a cheap one that passes beside the object.
+_SHARE_WITHOUT_MASKS = 0.6  # Of `max_rays`. With masks, many rays miss the object and cost little.
 
 
 class CvtLearner(PhotoLearner):
