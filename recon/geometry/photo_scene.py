@@ -46,6 +46,10 @@ class Bounds:
         """All [8, 3]."""
         return np.where(np.indices((2, 2, 2)).reshape(3, 8).T, self.upper, self.lower)
 
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """[...] whether each of [..., 3] points is strictly inside."""
+        return np.asarray(((points > self.lower) & (points < self.upper)).all(axis=-1))
+
     def __str__(self) -> str:
         """The corners as `data.bounds` takes them, to a thousandth of the box.
 

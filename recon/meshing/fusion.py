@@ -61,7 +61,7 @@ def _median_footprint(maps: Iterator[tuple[Camera, Tensor, Tensor]], bounds: Bou
         points = camera.center + depths[..., None] * (
             camera.unproject(camera.pixel_centers()[::4, ::4]) @ camera.rotation
         )
-        is_inside = (depths > 0) & ((points > bounds.lower) & (points < bounds.upper)).all(axis=-1)
+        is_inside = (depths > 0) & bounds.contains(points)
         widths.append(depths[is_inside] / camera.focal[0])
     return float(np.median(np.concatenate(widths))) if any(map(len, widths)) else None
 

@@ -13,6 +13,8 @@ from recon.geometry import Mesh, PhotoScene
 from recon.settings import Settings
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     import torch
 
     from recon.data.start.depth_map import DepthMap
@@ -39,13 +41,13 @@ class Start(Settings):
         max_pixels = min(max(1e6 * self.megapixels / len(scene.views), _FEWEST_PIXELS), _MOST_PIXELS)
         num_pixels = sum(min(math.prod(view.camera.size), max_pixels) for view in scene.views)
         budget.require(num_pixels * _BYTES_PER_PIXEL, "Finding the first surface", "Lower init.megapixels")
-        return carve(scene, self.depth_maps(scene, read_pictures(scene.views, max_pixels, device)), device)
+        return carve(scene, self.depth_maps(scene, lambda: read_pictures(scene.views, max_pixels, device)), device)
 
-    def depth_maps(self, scene: PhotoScene, pictures: list[Picture]) -> list[DepthMap]:
-        """One for each picture, with its camera."""
+    def depth_maps(self, scene: PhotoScene, read: Callable[[], list[Picture]]) -> list[DepthMap]:
+        """One for each picture, with its camera. `read` decodes the photos, so check your own input first."""
         from recon.data.start.stereo import stereo_depths
 
-        return stereo_depths(scene, pictures)
+        return stereo_depths(scene, read())
 
 
 class MeshStart(Start):
@@ -54,33 +56,19 @@ class MeshStart(Start):
     megapixels: PositiveFloat
     path: Path
 
-    def solid(self, scene: PhotoScene, device: torch.device, budget: MemoryBudget) -> Solid | None:
-        self._read(scene)  # A wrong file is refused before the photos are decoded.
-        return super().solid(scene, device, budget)
-
-    def depth_maps(self, scene: PhotoScene, pictures: list[Picture]) -> list[DepthMap]:
-        from recon.data.start.mesh_depths import mesh_depths
-
-        maps = mesh_depths(self._read(scene), pictures)
-        if not any(each.is_surface.any() for each in maps):
-            raise self._misplaced()
-        return maps
-
-    def _read(self, scene: PhotoScene) -> Mesh:
-        """The mesh in the working frame."""
+    def depth_maps(self, scene: PhotoScene, read: Callable[[], list[Picture]]) -> list[DepthMap]:
         from recon.data.geometry_files import read_geometry
+        from recon.data.start.mesh_depths import mesh_depths
 
         path = self.path / "mesh.ply" if self.path.is_dir() else self.path
         mesh = read_geometry(path)
         if not isinstance(mesh, Mesh):
             raise ReconError(f"init.path={path} has no faces. Mesh it first, with train.py data.path={path}.")
         vertices = scene.to_world.inverse()(mesh.vertices)
-        if not ((vertices > scene.bounds.lower) & (vertices < scene.bounds.upper)).all(axis=1).any():
-            raise self._misplaced()
-        return Mesh(vertices, mesh.faces)
-
-    def _misplaced(self) -> ReconError:
-        return ReconError(
-            f"init.path={self.path} is not where the photos show the scene. Give a mesh in the frame and units of "
-            "the cameras."
-        )
+        maps = mesh_depths(Mesh(vertices, mesh.faces), read()) if scene.bounds.contains(vertices).any() else []
+        if not any(each.is_surface.any() for each in maps):
+            raise ReconError(
+                f"init.path={path} is not where the photos show the scene. Give a mesh in the frame and units of "
+                "the cameras."
+            )
+        return maps
